@@ -1,0 +1,10 @@
+//! An actor-based multi-agent orchestrator.
+
+mod model;
+mod store;
+mod tool;
+mod types;
+mod wire;
+mod workflow;
+
+pub use types::{ApiMode, Effect, Error, ErrorKind, Result, Usage};

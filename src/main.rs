@@ -1,0 +1,3 @@
+//! The `petasos` command.
+
+fn main() {}

@@ -1,0 +1,118 @@
+//! Values shared between runs and processes, changed only by compare-and-swap.
+
+use futures_util::future::BoxFuture;
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::types::{Error, Result};
+
+/// A family of keys. Its name is part of the stored format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Space(pub &'static str);
+
+/// Changes with every write of a key, and is never used again for that key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Revision(pub u64);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stored<T> {
+    pub key: String,
+    pub value: T,
+    pub revision: Revision,
+}
+
+/// Keys are any text and values are JSON. A write is durable when it returns.
+pub trait Keyed: Send + Sync {
+    fn get_raw<'a>(
+        &'a self,
+        space: Space,
+        key: &'a str,
+    ) -> BoxFuture<'a, Result<Option<Stored<String>>>>;
+
+    /// Writes `value`, or deletes the key if that is `None`, provided that the key is still at
+    /// `expected` (`None`: absent). Says whether it did.
+    fn swap_raw<'a>(
+        &'a self,
+        space: Space,
+        key: &'a str,
+        expected: Option<Revision>,
+        value: Option<String>,
+    ) -> BoxFuture<'a, Result<bool>>;
+
+    /// Up to `limit` keys that begin with `prefix` and sort after `after`, in byte order.
+    fn list_raw<'a>(
+        &'a self,
+        space: Space,
+        prefix: &'a str,
+        after: &'a str,
+        limit: usize,
+    ) -> BoxFuture<'a, Result<Vec<Stored<String>>>>;
+}
+
+impl dyn Keyed + '_ {
+    pub async fn get<T: DeserializeOwned>(
+        &self,
+        space: Space,
+        key: &str,
+    ) -> Result<Option<Stored<T>>> {
+        self.get_raw(space, key).await?.map(|stored| decode(space, stored)).transpose()
+    }
+
+    pub async fn swap<T: Serialize + Sync>(
+        &self,
+        space: Space,
+        key: &str,
+        expected: Option<Revision>,
+        value: &T,
+    ) -> Result<bool> {
+        let json = serde_json::to_string(value).map_err(Error::storage)?;
+        self.swap_raw(space, key, expected, Some(json)).await
+    }
+
+    /// Writes `value` whatever the key holds.
+    pub async fn put<T: Serialize + Sync>(&self, space: Space, key: &str, value: &T) -> Result<()> {
+        let mut expected = None;
+        while !self.swap(space, key, expected, value).await? {
+            expected = self.get_raw(space, key).await?.map(|stored| stored.revision);
+        }
+        Ok(())
+    }
+
+    pub async fn remove(&self, space: Space, key: &str) -> Result<()> {
+        while let Some(stored) = self.get_raw(space, key).await? {
+            if self.swap_raw(space, key, Some(stored.revision), None).await? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// One page of [`Keyed::list_raw`].
+    pub async fn page<T: DeserializeOwned>(
+        &self,
+        space: Space,
+        prefix: &str,
+        after: &str,
+        limit: usize,
+    ) -> Result<Vec<Stored<T>>> {
+        let page = self.list_raw(space, prefix, after, limit).await?;
+        page.into_iter().map(|stored| decode(space, stored)).collect()
+    }
+
+    pub async fn list<T: DeserializeOwned>(
+        &self,
+        space: Space,
+        prefix: &str,
+    ) -> Result<Vec<Stored<T>>> {
+        self.page(space, prefix, "", usize::MAX).await
+    }
+}
+
+fn decode<T: DeserializeOwned>(space: Space, stored: Stored<String>) -> Result<Stored<T>> {
+    let Stored { key, value, revision } = stored;
+    match serde_json::from_str(&value) {
+        Ok(value) => Ok(Stored { key, value, revision }),
+        Err(why) => {
+            Err(Error::storage(format!("the stored {} {key:?} is damaged: {why}", space.0)))
+        }
+    }
+}

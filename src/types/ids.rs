@@ -1,0 +1,89 @@
+//! Names for runs and for places inside a run.
+
+use std::{fmt, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::{Error, Result};
+
+const MAX_RUN_ID_BYTES: usize = 200;
+
+/// The name of a run, unique in its home or fleet.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct RunId(Arc<str>);
+
+impl RunId {
+    pub fn parse(id: &str) -> Result<Self> {
+        if id.trim().is_empty() || id.len() > MAX_RUN_ID_BYTES || id.contains(char::is_control) {
+            return Err(Error::invalid(format!(
+                "{id:?} cannot be a run's id: use 1 to {MAX_RUN_ID_BYTES} bytes of printable text"
+            )));
+        }
+        Ok(Self(id.into()))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for RunId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// A place in a run's tree: the run itself (empty), a step (`review`), one of its items
+/// (`review/3`) or a subagent (`review/3/c2.0`).
+///
+/// A scope derives from its parent and its position alone, so a replay finds the same one again.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Scope(Arc<str>);
+
+impl Scope {
+    pub fn child(&self, name: impl fmt::Display) -> Self {
+        if self.is_root() {
+            Self(name.to_string().into())
+        } else {
+            Self(format!("{}/{name}", self.0).into())
+        }
+    }
+
+    pub fn parent(&self) -> Option<Self> {
+        (!self.is_root()).then(|| self.0.rsplit_once('/').map_or("", |(up, _)| up).into())
+    }
+
+    pub fn is_root(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<&str> for Scope {
+    fn from(path: &str) -> Self {
+        Self(path.into())
+    }
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// A stable 128-bit hash of `parts`, in hexadecimal. Stored data depends on it.
+pub fn digest<P: AsRef<[u8]>>(parts: impl IntoIterator<Item = P>) -> String {
+    let mut hasher = Sha256::new();
+    for part in parts {
+        let part = part.as_ref();
+        hasher.update((part.len() as u64).to_le_bytes());
+        hasher.update(part);
+    }
+    hex::encode(&hasher.finalize()[..16])
+}

@@ -1,0 +1,26 @@
+//! The vocabulary that every layer shares. Plain data: no I/O, clock or randomness.
+
+mod call;
+mod error;
+mod ids;
+mod limits;
+mod message;
+mod model;
+mod money;
+mod settings;
+mod text;
+mod usage;
+
+pub use call::{CallResult, Seen, Sighting, Verdict};
+pub use error::{Error, ErrorKind, Result};
+pub use ids::{RunId, Scope, digest};
+pub use limits::Limits;
+pub use message::{
+    Assistant, Finish, Image, Message, Prompt, Reasoning, Reply, ToolCall, ToolChoice, ToolResult,
+    ToolSpec, User, is_legal_tool_name, legal_tool_name,
+};
+pub use model::{ApiMode, Delta, ModelConfig, Price, RateLimit, Secret, ToolCalling};
+pub use money::Money;
+pub use settings::{AgentSettings, ContextSettings, Effect, Strategy};
+pub use text::{Text, clip};
+pub use usage::{Tokens, Usage};
