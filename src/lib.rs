@@ -1,6 +1,7 @@
 //! An actor-based multi-agent orchestrator.
 
 mod model;
+mod policy;
 mod store;
 mod tool;
 mod types;

@@ -1,5 +1,7 @@
 //! Talking to models: one attempt at a time, over HTTP or in this process.
 
 mod backend;
+mod client;
 
 pub use backend::{Backend, OnDelta};
+pub use client::{http_client, http_client_builder};
