@@ -2,6 +2,8 @@
 
 mod backend;
 mod client;
+#[cfg(feature = "local")]
+pub mod local;
 
 pub use backend::{Backend, OnDelta};
 pub use client::{http_client, http_client_builder};

@@ -1,0 +1,132 @@
+//! A history in the words that a small model follows best, and its reply read back.
+//!
+//! Chat templates know only the system, the user and the assistant here. Tools are listed in the
+//! system's turn and results come as the user's prose: given one in tags, the model repeats the call.
+
+use std::io;
+
+use serde::Serialize;
+use serde_json::{Value, json, ser::Formatter};
+
+use crate::types::{Assistant, Message, Prompt, ToolCall, ToolSpec};
+
+/// A call is `CALL_TAG`, `BEFORE_NAME`, the name, `BEFORE_ARGUMENTS`, the arguments and `CALL_END`.
+pub const CALL_TAG: &str = "<tool_call>";
+pub const BEFORE_NAME: &str = "[{\"name\": \"";
+pub const BEFORE_ARGUMENTS: &str = "\", \"arguments\": ";
+pub const CALL_END: &str = "}]</tool_call>";
+
+const DEFAULT_SYSTEM: &str = "You are a helpful assistant.";
+/// The tool that pages through a clipped result. Until there is one, it only distracts.
+const PAGING_TOOL: &str = "read_result";
+
+pub struct Turn {
+    pub role: &'static str,
+    pub text: String,
+}
+
+pub fn offered_tools(prompt: &Prompt<'_>) -> Vec<ToolSpec> {
+    let mentioned = |name| prompt.messages.iter().any(|said| said.text().literal().contains(name));
+    let offered = |tool: &&ToolSpec| tool.name != PAGING_TOOL || mentioned(PAGING_TOOL);
+    prompt.tools.iter().filter(offered).cloned().collect()
+}
+
+pub fn turns(prompt: &Prompt<'_>, tools: &[ToolSpec]) -> Vec<Turn> {
+    let mut turns = vec![Turn { role: "system", text: system(&prompt.system.plain(), tools) }];
+    let mut calls: &[ToolCall] = &[];
+    for message in prompt.messages {
+        let (role, mut text) = match message {
+            Message::User(user) => ("user", user.text.to_string()),
+            Message::Assistant(assistant) => {
+                calls = &assistant.calls;
+                ("assistant", written(assistant))
+            }
+            Message::Tool(result) => {
+                let call = calls.iter().find(|call| call.id == result.call_id);
+                let name = call.map_or("The tool", |call| &call.name);
+                ("user", format!("{name} returned: {}", result.text))
+            }
+        };
+        for image in message.images() {
+            text += &format!("\n[The image {}, which you cannot see]", image.name);
+        }
+        match turns.last_mut() {
+            Some(last) if last.role == role => last.text += &format!("\n\n{text}"),
+            _ => turns.push(Turn { role, text }),
+        }
+    }
+    turns
+}
+
+/// Reads a reply in which calls were allowed. If it was cut off, so are the call's arguments.
+pub fn read_reply(reply: &str) -> Assistant {
+    let (text, call) = reply.split_once(CALL_TAG).unwrap_or((reply, ""));
+    let call = call.strip_prefix(BEFORE_NAME).and_then(|call| call.split_once(BEFORE_ARGUMENTS));
+    let call = call.map(|(name, rest)| ToolCall {
+        id: format!("call_{:016x}", fastrand::u64(..)),
+        name: name.into(),
+        arguments: rest.strip_suffix(CALL_END).unwrap_or(rest).into(),
+    });
+    Assistant { text: text.into(), calls: call.into_iter().collect(), reasoning: None }
+}
+
+/// The beginning of an unfinished reply that is certain not to be part of a call.
+pub fn before_any_call(reply: &str) -> &str {
+    let partial_tag = || (1..CALL_TAG.len()).find_map(|end| reply.strip_suffix(&CALL_TAG[..end]));
+    reply.split_once(CALL_TAG).map(|(text, _)| text).or_else(partial_tag).unwrap_or(reply)
+}
+
+fn system(instructions: &str, tools: &[ToolSpec]) -> String {
+    let instructions = if instructions.is_empty() { DEFAULT_SYSTEM } else { instructions };
+    if tools.is_empty() {
+        return instructions.into();
+    }
+    let list =
+        spaced(&tools.iter().map(|tool| json!({"type": "function", "function": tool})).collect());
+    format!(
+        "{instructions}\n\nYou can call these tools:\n<tools>{list}</tools>\n\n\
+         To call one, write:\n\
+         {CALL_TAG}{BEFORE_NAME}tool_name{BEFORE_ARGUMENTS}{{\"argument\": \"value\"}}{CALL_END}"
+    )
+}
+
+/// As the model wrote it, so that what it remembers of its own reply is a prefix of the next prompt.
+fn written(assistant: &Assistant) -> String {
+    let calls = assistant.calls.iter().map(|ToolCall { name, arguments, .. }| {
+        let arguments = spaced(&serde_json::from_str(&arguments.plain()).unwrap_or(json!({})));
+        format!("{CALL_TAG}{BEFORE_NAME}{name}{BEFORE_ARGUMENTS}{arguments}{CALL_END}")
+    });
+    std::iter::once(assistant.text.to_string()).chain(calls).collect()
+}
+
+/// JSON with a space after each comma and colon, as in the texts that models learn from.
+fn spaced(value: &Value) -> String {
+    let mut text = Vec::new();
+    // Writing a value into memory cannot fail.
+    let _ = value.serialize(&mut serde_json::Serializer::with_formatter(&mut text, Spaced));
+    String::from_utf8_lossy(&text).into_owned()
+}
+
+struct Spaced;
+
+impl Formatter for Spaced {
+    fn begin_array_value<W: ?Sized + io::Write>(
+        &mut self,
+        out: &mut W,
+        first: bool,
+    ) -> io::Result<()> {
+        out.write_all(if first { b"" } else { b", " })
+    }
+
+    fn begin_object_key<W: ?Sized + io::Write>(
+        &mut self,
+        out: &mut W,
+        first: bool,
+    ) -> io::Result<()> {
+        self.begin_array_value(out, first)
+    }
+
+    fn begin_object_value<W: ?Sized + io::Write>(&mut self, out: &mut W) -> io::Result<()> {
+        out.write_all(b": ")
+    }
+}

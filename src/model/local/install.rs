@@ -1,0 +1,112 @@
+//! Puts a published model into the user's cache directory.
+//!
+//! The model's file appears by a rename, so it is whole if it exists. Until then everything lies in
+//! a workshop directory beside it, where one process at a time goes on from where the last stopped.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use super::{
+    catalog::{self, Published},
+    convert, download, rejected, worker,
+};
+use crate::{model::OnDelta, types::Delta, wire::Fault};
+
+const HUB: &str = "https://huggingface.co";
+const LOCK_POLL: Duration = Duration::from_millis(250);
+const OTHER_MODELS: &str = "To use another model, name it with --model or PETASOS_MODEL: \
+    PROVIDER/NAME (such as ollama/qwen3), or local/PATH for a GGUF file";
+
+/// The path of the model's GGUF file, which is made first if need be.
+pub async fn ensure(model: &'static Published, on_delta: OnDelta<'_>) -> Result<PathBuf, Fault> {
+    let cache = dirs::cache_dir()
+        .ok_or_else(|| unavailable("this user has no cache directory; set XDG_CACHE_HOME"))?;
+    let file = cache.join("petasos").join("models").join(format!("{}.gguf", model.name));
+    let workshop = file.with_extension("partial");
+    if !file.exists() {
+        let lock = lock(model, &workshop, on_delta).await;
+        // The process that had the lock may have finished the job.
+        if !file.exists() {
+            let lock = lock.map_err(|cause| {
+                unavailable(format!("cannot write in {}: {cause}", workshop.display()))
+            })?;
+            fetch(model, &workshop, on_delta).await?;
+            quantise(model, lock, &workshop, &file, on_delta).await?;
+        }
+    }
+    // Usually there is none, and one that stays only takes up space until the next start.
+    let _ = tokio::fs::remove_dir_all(&workshop).await;
+    Ok(file)
+}
+
+/// The lock ends with its process, however that ends.
+async fn lock(model: &Published, workshop: &Path, on_delta: OnDelta<'_>) -> io::Result<File> {
+    fs::create_dir_all(workshop)?;
+    let lock = File::create(workshop.join("lock"))?;
+    let what = format!("Waiting for another process that installs {}", describe(model));
+    loop {
+        match lock.try_lock() {
+            Ok(()) => return Ok(lock),
+            Err(TryLockError::Error(cause)) => return Err(cause),
+            Err(TryLockError::WouldBlock) => {}
+        }
+        let done = fs::metadata(workshop.join(model.weights.name)).map_or(0, |file| file.len());
+        on_delta(Delta::Preparing { what: &what, done, total: model.weights.bytes });
+        tokio::time::sleep(LOCK_POLL).await;
+    }
+}
+
+async fn fetch(model: &Published, workshop: &Path, on_delta: OnDelta<'_>) -> Result<(), Fault> {
+    let hub = std::env::var("HF_ENDPOINT").ok().filter(|hub| !hub.is_empty());
+    let hub = hub.as_deref().unwrap_or(HUB).trim_end_matches('/');
+    let what = format!("Downloading {}", describe(model));
+    let total = catalog::TOKENIZER.bytes + model.weights.bytes;
+    let mut before = 0;
+    for asset in [&catalog::TOKENIZER, &model.weights] {
+        let url = format!("{hub}/{}/resolve/{}/{}", model.repository, model.revision, asset.name);
+        let progress =
+            |done| on_delta(Delta::Preparing { what: &what, done: before + done, total });
+        download::fetch(&url, asset, &workshop.join(asset.name), &progress).await.map_err(
+            |cause| {
+                unavailable(format!(
+                    "cannot download {} of {}: {cause}. \
+                     The next try keeps what has arrived, and HF_ENDPOINT names a mirror",
+                    asset.name, model.repository
+                ))
+            },
+        )?;
+        before += asset.bytes;
+    }
+    Ok(())
+}
+
+async fn quantise(
+    model: &'static Published,
+    lock: File,
+    workshop: &Path,
+    file: &Path,
+    on_delta: OnDelta<'_>,
+) -> Result<(), Fault> {
+    let (workshop, file) = (workshop.to_owned(), file.to_owned());
+    worker::run(on_delta, move |caller| {
+        // The thread can outlive the future, so it is the thread that holds the lock.
+        let _lock = lock;
+        let draft = workshop.join("draft.gguf");
+        convert::to_gguf(model, &workshop, &draft, caller)
+            .and_then(|()| Ok(fs::rename(&draft, &file)?))
+            .map_err(|cause| unavailable(format!("cannot make {}: {cause}", file.display())))
+    })
+    .await
+}
+
+fn describe(model: &Published) -> String {
+    format!("the embedded model {} ({:.1} GB, once)", model.name, model.weights.bytes as f64 / 1e9)
+}
+
+fn unavailable(cause: impl std::fmt::Display) -> Fault {
+    rejected(format!("the embedded model is not installed: {cause}. {OTHER_MODELS}."))
+}
