@@ -3,16 +3,42 @@
 //! A tool knows nothing of the journal. The tool worker asks for approval, records the intent and
 //! the result, and decides what a crash means. A call is stopped by dropping its future.
 
+mod calculator;
+mod catalog;
+pub mod command;
 mod context;
+mod equipped;
 mod failure;
+mod files;
+mod health;
+mod http;
+mod kit;
+#[cfg_attr(not(feature = "mcp"), path = "mcp/absent.rs")]
+mod mcp;
+pub mod memory;
+mod pace;
+mod process;
+mod rank;
+mod skills;
+mod terminal;
+mod todo;
+mod workshop;
+
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use serde_json::Value;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
 pub use context::{CallContext, Host, Workspace};
+pub use equipped::Equipped;
 pub use failure::{Cause, Failure};
+pub use kit::{Kit, Outfit};
+pub use workshop::{Bench, KitRequest, Workshop};
 
 use crate::types::{CallResult, Effect, ToolSpec};
+
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub trait Tool: Send + Sync + 'static {
     fn spec(&self) -> &ToolSpec;
@@ -20,6 +46,26 @@ pub trait Tool: Send + Sync + 'static {
     /// What holds unless the workflow says otherwise.
     fn effect(&self) -> Effect {
         Effect::Unsafe
+    }
+
+    /// Whether each call asks a person, unless the workflow says otherwise.
+    fn needs_approval(&self) -> bool {
+        false
+    }
+
+    /// What a person should know before approving a call.
+    fn approval_caveat(&self) -> Option<&str> {
+        None
+    }
+
+    /// `None` for a tool that times itself: not even the workflow's `timeout` is applied to it.
+    fn default_timeout(&self) -> Option<Duration> {
+        Some(DEFAULT_TIMEOUT)
+    }
+
+    /// Whether a result can be too long to show whole.
+    fn may_run_long(&self) -> bool {
+        true
     }
 
     /// The calls of one reply that name the same lane run one after another.
@@ -33,4 +79,25 @@ pub trait Tool: Send + Sync + 'static {
         arguments: &'a Value,
         context: &'a CallContext,
     ) -> BoxFuture<'a, Result<CallResult, Failure>>;
+}
+
+/// The spec of a built-in tool. `fields` holds the JSON Schema of each argument.
+pub fn spec(name: &str, description: &str, fields: Value, required: &[&str]) -> ToolSpec {
+    let parameters = json!({"type": "object", "properties": fields, "required": required});
+    ToolSpec { name: name.into(), description: description.into(), parameters }
+}
+
+/// A call's arguments as the tool's own type.
+pub fn parse<'a, T: Deserialize<'a>>(arguments: &'a Value) -> Result<T, Failure> {
+    T::deserialize(arguments).map_err(|why| Failure::refused(format!("bad arguments: {why}")))
+}
+
+/// Does `work` off the async threads.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The async runtime is shutting down, and is about to drop this future.
+        Err(Err(_)) => std::future::pending().await,
+    }
 }

@@ -1,0 +1,160 @@
+//! A tool with its rules: the check of its arguments and its result, its time-out, retries, breaker
+//! and rate limit.
+//!
+//! Only a failure that certainly changed nothing is tried again.
+
+use std::{sync::Arc, time::Duration};
+
+use serde_json::Value;
+
+use super::{CallContext, Cause, Failure, Tool, health::Health, pace::Pace};
+use crate::{
+    policy::backoff,
+    types::{CallResult, Effect, Error, Result, ToolSpec, clip},
+    workflow::{Expression, Shape, ToolDef},
+};
+
+const RETRIES: u32 = 3;
+const THROTTLE_RETRIES: u32 = 5;
+/// A throttle that asks for more than this is passed on to the model.
+const LONGEST_WAIT: Duration = Duration::from_secs(120);
+
+pub struct Equipped {
+    tool: Arc<dyn Tool>,
+    spec: ToolSpec,
+    def: ToolDef,
+    health: Health,
+    pace: Pace,
+}
+
+impl Equipped {
+    /// Lays the settings of `def` over the tool's own. If `def` has no action, the arguments are
+    /// checked against the tool's own schema.
+    pub fn new(tool: Arc<dyn Tool>, def: &ToolDef) -> Result<Self> {
+        let own = tool.spec();
+        let args = match def.action {
+            Some(_) => def.args.clone(),
+            None => Shape::from_schema(own.parameters.clone()).map_err(|why| {
+                Error::invalid(format!("the tool `{}` has a bad schema: {why}", own.name))
+            })?,
+        };
+        Ok(Self::checked_by(args, tool, def))
+    }
+
+    pub(super) fn checked_by(args: Shape, tool: Arc<dyn Tool>, def: &ToolDef) -> Self {
+        let mut spec = tool.spec().clone();
+        if let Some(description) = &def.description {
+            spec.description.clone_from(description);
+        }
+        let always = || tool.needs_approval().then(|| Expression::constant(true.into()));
+        let def = ToolDef {
+            args,
+            effect: Some(def.effect.unwrap_or_else(|| tool.effect())),
+            approve_if: def.approve_if.clone().or_else(always),
+            ..def.clone()
+        };
+        Self { health: Health::new(), pace: Pace::new(&def.rate_limit), tool, spec, def }
+    }
+
+    pub fn tool(&self) -> &Arc<dyn Tool> {
+        &self.tool
+    }
+
+    /// What the model is shown.
+    pub fn spec(&self) -> &ToolSpec {
+        &self.spec
+    }
+
+    pub fn name(&self) -> &str {
+        &self.spec.name
+    }
+
+    pub fn effect(&self) -> Effect {
+        self.def.effect.unwrap_or_default()
+    }
+
+    /// The settings in force.
+    pub fn def(&self) -> &ToolDef {
+        &self.def
+    }
+
+    pub fn approval_caveat(&self) -> Option<&str> {
+        self.tool.approval_caveat()
+    }
+
+    /// Checks `arguments` against the tool's schema. Null may stand for an absent argument.
+    pub fn conform(&self, arguments: Value) -> Result<Value, String> {
+        let without_nulls = (arguments.as_object())
+            .filter(|fields| fields.values().any(Value::is_null))
+            .map(|fields| fields.clone().into_iter().filter(|(_, value)| !value.is_null()));
+        let shape = &self.def.args;
+        shape.conform(arguments).or_else(|why| {
+            without_nulls
+                .and_then(|fields| shape.conform(Value::Object(fields.collect())).ok())
+                .ok_or_else(|| format!("bad arguments for `{}`: {why}", self.name()))
+        })
+    }
+
+    /// Calls the tool with arguments that conform.
+    pub async fn run(
+        &self,
+        arguments: &Value,
+        context: &CallContext,
+    ) -> Result<CallResult, Failure> {
+        self.health.admit(self.name())?;
+        let mut retried = 0;
+        loop {
+            let outcome = self.attempt(arguments, context).await;
+            match outcome.as_ref().err().and_then(|failure| self.wait_after(failure, retried)) {
+                Some(wait) => tokio::time::sleep(wait).await,
+                None => {
+                    self.health.record(arguments, outcome.as_ref().err());
+                    return outcome;
+                }
+            }
+            retried += 1;
+        }
+    }
+
+    async fn attempt(
+        &self,
+        arguments: &Value,
+        context: &CallContext,
+    ) -> Result<CallResult, Failure> {
+        let _turn = self.pace.turn().await;
+        let call = self.tool.call(arguments, context);
+        let result = match self.tool.default_timeout().map(|own| self.def.timeout.unwrap_or(own)) {
+            None => call.await?,
+            Some(limit) => tokio::time::timeout(limit, call).await.map_err(|_| {
+                Failure::failed(format!("`{}` timed out after {limit:?}", self.name()))
+            })??,
+        };
+        self.judge(result)
+    }
+
+    fn judge(&self, result: CallResult) -> Result<CallResult, Failure> {
+        let Some(returns) = &self.def.returns else { return Ok(result) };
+        let text = result.text.plain().into_owned();
+        match returns.read(&text) {
+            Err(why) if returns.conform(text.as_str().into()).is_err() => {
+                Err(Failure::failed(format!(
+                    "`{}` ran, but its result is not what it should return: {why}\n{}",
+                    self.name(),
+                    clip(&text, 1_000)
+                )))
+            }
+            _ => Ok(result),
+        }
+    }
+
+    /// How long to wait before trying again, if at all.
+    fn wait_after(&self, failure: &Failure, retried: u32) -> Option<Duration> {
+        let (retries, asked) = match failure.cause {
+            Cause::Transient => (RETRIES, None),
+            Cause::Throttled(asked) => (THROTTLE_RETRIES, asked),
+            Cause::Refused | Cause::Conflict | Cause::Failed | Cause::Waiting => return None,
+        };
+        let wait = asked.unwrap_or_else(|| backoff(retried, fastrand::f64()));
+        (retried < self.def.retries.unwrap_or(retries) && wait <= LONGEST_WAIT).then_some(wait)
+    }
+}

@@ -1,0 +1,94 @@
+//! `read_file`: a file's text as it is, a page at a time.
+
+use serde::Deserialize;
+
+use super::{PAGE_CHARS, Place, text_of};
+use crate::{tool::Failure, types::CallResult};
+
+/// How much of a long file's end is shown when no lines were asked for.
+const ENDING_CHARS: usize = 2_000;
+
+#[derive(Clone, Copy, Default, Deserialize, PartialEq)]
+pub struct Window {
+    offset: Option<usize>,
+    limit: Option<usize>,
+    column: Option<usize>,
+}
+
+pub fn read(place: &Place, window: Window) -> Result<CallResult, Failure> {
+    let content = place.read()?.ok_or_else(|| place.cannot("read", "there is no such file"))?;
+    let text = text_of(&content).ok_or_else(|| place.cannot("read", "it is not a text file"))?;
+    let page = window.show(&text).map_err(|why| place.cannot("read", why))?;
+    Ok(CallResult { sightings: vec![place.sighting(&content)], ..CallResult::ok(page) })
+}
+
+impl Window {
+    fn show(self, text: &str) -> Result<String, String> {
+        if text.is_empty() {
+            return Ok("[The file is empty.]".into());
+        }
+        if self != Self::default() || text.chars().nth(PAGE_CHARS).is_none() {
+            return self.page(text, PAGE_CHARS);
+        }
+        let ending = text.char_indices().nth_back(ENDING_CHARS).map_or(0, |(at, _)| at);
+        let page = self.page(text, PAGE_CHARS - ENDING_CHARS)?;
+        Ok(format!("{page}\n[The file ends with:]\n{}", &text[ending..]))
+    }
+
+    fn page(self, text: &str, mut room: usize) -> Result<String, String> {
+        let total = text.lines().count();
+        let first = self.offset.unwrap_or(1).max(1);
+        if first > total {
+            return Err(format!("it has only {total} lines"));
+        }
+        let limit = self.limit.filter(|limit| *limit > 0).unwrap_or(usize::MAX);
+        let mut skipped = self.column.unwrap_or(1).saturating_sub(1);
+        let mut page = String::new();
+        for (line, number) in text.split_inclusive('\n').zip(1..).skip(first - 1) {
+            let length = line.chars().count().saturating_sub(skipped);
+            if number > first && (length > room || number - first >= limit) {
+                let shown = format!("Lines {first} to {} of {total}", number - 1);
+                return Ok(format!("{page}[{shown}. Go on with offset={number}.]"));
+            }
+            page.extend(line.chars().skip(skipped).take(room));
+            if length > room {
+                let next = format!("offset={number}, column={}", skipped + room + 1);
+                return Ok(format!(
+                    "{page}\n[Line {number} of {total} is cut. Go on with {next}.]"
+                ));
+            }
+            (room, skipped) = (room - length, 0);
+        }
+        Ok(page)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn window(offset: usize, limit: usize, column: usize) -> Window {
+        Window { offset: Some(offset), limit: Some(limit), column: Some(column) }
+    }
+
+    #[test]
+    fn a_page_says_where_the_next_one_starts() {
+        let page = window(2, 2, 1).show("a\nb\nc\nd\n").unwrap();
+        assert_eq!(page, "b\nc\n[Lines 2 to 3 of 4. Go on with offset=4.]");
+        assert_eq!(window(4, 9, 1).show("a\nb\nc\nd").unwrap(), "d");
+        assert!(window(5, 1, 1).show("a\nb\nc\nd\n").is_err());
+    }
+
+    #[test]
+    fn one_huge_line_can_be_read_to_its_end() {
+        let text = format!("{}END", "漢".repeat(PAGE_CHARS));
+        assert!(window(1, 1, 1).show(&text).unwrap().ends_with("offset=1, column=15001.]"));
+        assert_eq!(window(1, 1, 15_001).show(&text).unwrap(), "END");
+    }
+
+    #[test]
+    fn a_long_file_shows_both_ends_within_one_result() {
+        let page = Window::default().show(&format!("FIRST\n{}LAST", "x\n".repeat(99_000))).unwrap();
+        assert!(page.starts_with("FIRST") && page.ends_with("LAST") && page.len() < 16_000);
+    }
+}

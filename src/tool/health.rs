@@ -1,0 +1,102 @@
+//! Decides which failures mean that a tool is broken, and pauses it then.
+//!
+//! A tool that answers "no" is working. One is broken if its retries run out, or if it fails in the
+//! very same words whatever it is asked.
+
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::{Cause, Failure};
+use crate::{
+    policy::Breaker,
+    types::{clip, digest},
+};
+
+const OUTAGES_IN_A_ROW: u32 = 5;
+const SAME_FAILURES_IN_A_ROW: u32 = 10;
+const PAUSE: Duration = Duration::from_secs(10);
+
+pub struct Health(Mutex<State>);
+
+struct State {
+    breaker: Breaker,
+    streak: Option<Streak>,
+}
+
+/// The latest failure, and for how many changes of the arguments it has stayed the same.
+struct Streak {
+    message: String,
+    arguments: String,
+    length: u32,
+}
+
+impl Health {
+    pub fn new() -> Self {
+        Self(Mutex::new(State { breaker: Breaker::new(OUTAGES_IN_A_ROW, PAUSE), streak: None }))
+    }
+
+    pub fn admit(&self, tool: &str) -> Result<(), Failure> {
+        let state = &mut *self.0.lock();
+        state.breaker.admit(Instant::now()).map_err(|left| {
+            let last = state.streak.as_ref().map_or("", |streak| &streak.message);
+            Failure::refused(format!(
+                "`{tool}` keeps failing and is paused for {} s, so this call did not run. Its last \
+                 failure: {last}",
+                left.as_secs() + 1
+            ))
+        })
+    }
+
+    pub fn record(&self, arguments: &Value, failure: Option<&Failure>) {
+        let state = &mut *self.0.lock();
+        let Some(failure) = failure.filter(|failure| is_a_symptom(failure.cause)) else {
+            state.streak = None;
+            return state.breaker.succeed();
+        };
+        let message = clip(&failure.message, 1_000).into_owned();
+        let arguments = digest([arguments.to_string()]);
+        let length = match state.streak.take().filter(|streak| streak.message == message) {
+            Some(streak) => streak.length + u32::from(streak.arguments != arguments),
+            None => 1,
+        };
+        state.streak = Some(Streak { message, arguments, length });
+        match failure.cause {
+            Cause::Failed if length < SAME_FAILURES_IN_A_ROW => state.breaker.succeed(),
+            Cause::Failed => state.breaker.trip(Instant::now()),
+            _ => state.breaker.fail(Instant::now()),
+        }
+    }
+}
+
+fn is_a_symptom(cause: Cause) -> bool {
+    match cause {
+        Cause::Transient | Cause::Throttled(_) | Cause::Failed => true,
+        Cause::Refused | Cause::Conflict | Cause::Waiting => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn is_paused_after(calls: impl IntoIterator<Item = (u32, Failure)>) -> bool {
+        let health = Health::new();
+        calls.into_iter().for_each(|(n, failure)| health.record(&n.into(), Some(&failure)));
+        health.admit("tool").is_err()
+    }
+
+    #[test]
+    fn outages_and_one_failure_for_every_input_pause_a_tool() {
+        assert!(is_paused_after((0..5).map(|n| (n, Failure::new(Cause::Transient, n)))));
+        assert!(is_paused_after((0..10).map(|n| (n, Failure::failed("no database")))));
+    }
+
+    #[test]
+    fn refusals_and_a_failing_test_suite_do_not() {
+        assert!(!is_paused_after((0..50).map(|n| (n, Failure::refused("no such order")))));
+        assert!(!is_paused_after((0..50).map(|n| (n, Failure::failed(format!("no order {n}"))))));
+        assert!(!is_paused_after((0..50).map(|_| (0, Failure::failed("1 test failed")))));
+    }
+}

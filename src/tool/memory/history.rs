@@ -1,0 +1,147 @@
+//! `search_history`: finds passages in the past conversations of one memory scope.
+//!
+//! Only pointers are kept here. The words stay in the journal, and go when a run is pruned.
+
+use std::collections::HashSet;
+
+use futures_util::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Memory, now};
+use crate::{
+    store::{Keyed, Space},
+    tool::{CallContext, Failure, Tool, blocking, rank::Index, spec},
+    types::{CallResult, Effect, Message, Result, RunId, Scope, ToolSpec, digest},
+};
+
+const CONVERSATIONS: Space = Space("memory_history");
+const MAX_CONVERSATIONS: usize = 200;
+const MAX_SEARCHED_BYTES: usize = 8 << 20;
+const PASSAGE_BYTES: usize = 1_200;
+const MAX_FOUND: usize = 8;
+
+pub struct SearchHistory {
+    spec: ToolSpec,
+    memory: Memory,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Pointer {
+    run: RunId,
+    conversation: Scope,
+    /// Milliseconds since 1970.
+    began: u64,
+}
+
+struct Passage {
+    label: String,
+    text: String,
+}
+
+pub async fn note(keyed: &dyn Keyed, scope: &str, run: &RunId, conversation: &Scope) -> Result<()> {
+    let pointer = Pointer { run: run.clone(), conversation: conversation.clone(), began: now() };
+    // The newest sorts first.
+    let key = format!(
+        "{}/{:020}/{}",
+        digest([scope]),
+        u64::MAX - pointer.began,
+        digest([run.as_str(), conversation.as_str()])
+    );
+    keyed.put(CONVERSATIONS, &key, &pointer).await
+}
+
+pub async fn erase(keyed: &dyn Keyed, scope: &str) -> Result<()> {
+    for stored in keyed.list::<Pointer>(CONVERSATIONS, &digest([scope])).await? {
+        keyed.remove(CONVERSATIONS, &stored.key).await?;
+    }
+    Ok(())
+}
+
+impl SearchHistory {
+    pub(in crate::tool) fn new(memory: Memory) -> Self {
+        let description = "Search your past conversations by keywords.";
+        let fields = json!({"query": {"type": "string"}});
+        Self { spec: spec("search_history", description, fields, &["query"]), memory }
+    }
+
+    async fn passages(&self, context: &CallContext) -> Result<Vec<Passage>> {
+        let prefix = digest([self.memory.scope(&context.variables)?]);
+        let keyed = &context.workspace.keyed;
+        let pointers = keyed.page::<Pointer>(CONVERSATIONS, &prefix, "", MAX_CONVERSATIONS).await?;
+        let mut visited = HashSet::from([(context.run.clone(), context.scope.clone())]);
+        let (mut passages, mut bytes) = (Vec::new(), 0);
+        for Pointer { run, conversation, began } in pointers.into_iter().map(|stored| stored.value)
+        {
+            if bytes > MAX_SEARCHED_BYTES || !visited.insert((run.clone(), conversation.clone())) {
+                continue;
+            }
+            for message in context.host.transcript(&run, &conversation).await? {
+                bytes += message.text().len();
+                passages.extend(passages_of(&message, began));
+            }
+        }
+        Ok(passages)
+    }
+}
+
+impl Tool for SearchHistory {
+    fn spec(&self) -> &ToolSpec {
+        &self.spec
+    }
+
+    fn effect(&self) -> Effect {
+        Effect::ReadOnly
+    }
+
+    fn may_run_long(&self) -> bool {
+        false
+    }
+
+    fn call<'a>(
+        &'a self,
+        arguments: &'a Value,
+        context: &'a CallContext,
+    ) -> BoxFuture<'a, Result<CallResult, Failure>> {
+        Box::pin(async move {
+            let query = arguments["query"].as_str().unwrap_or_default().to_owned();
+            let passages = self.passages(context).await.map_err(Failure::refused)?;
+            Ok(CallResult::ok(blocking(move || best_of(&passages, &query)).await))
+        })
+    }
+}
+
+fn passages_of(message: &Message, began: u64) -> Vec<Passage> {
+    let speaker = match message {
+        Message::User(_) => "user",
+        Message::Assistant(_) => "you",
+        Message::Tool(_) => "tool",
+    };
+    let time = i64::try_from(began).ok().and_then(|ms| jiff::Timestamp::from_millisecond(ms).ok());
+    let label = format!("{}, {speaker}", time.unwrap_or_default().strftime("%F"));
+    let text = message.text().plain();
+    let (mut rest, mut passages) = (text.trim(), Vec::new());
+    while !rest.is_empty() {
+        let limit = rest.floor_char_boundary(PASSAGE_BYTES);
+        let gap = rest[..limit].rfind(char::is_whitespace).filter(|_| limit < rest.len());
+        let (passage, after) = rest.split_at(gap.unwrap_or(limit));
+        passages.push(Passage { label: label.clone(), text: passage.into() });
+        rest = after.trim_start();
+    }
+    passages
+}
+
+fn best_of(passages: &[Passage], query: &str) -> String {
+    let index = Index::new(passages.iter().map(|passage| &passage.text));
+    let mut shown = HashSet::new();
+    let found: Vec<_> = (index.matches(query).into_iter().map(|position| &passages[position]))
+        .filter(|passage| shown.insert(&passage.text))
+        .take(MAX_FOUND)
+        .map(|Passage { label, text }| format!("[{label}] {text}"))
+        .collect();
+    if found.is_empty() {
+        "Nothing in past conversations matches.".into()
+    } else {
+        found.join("\n\n")
+    }
+}

@@ -1,0 +1,144 @@
+//! Child processes: what they inherit, how their output is read, and how they end.
+//!
+//! Every child leads a process group, which ends when its [`Group`] is dropped.
+
+mod capture;
+pub mod platform;
+
+use std::{
+    ffi::OsStr,
+    io,
+    path::Path,
+    process::{ExitStatus, Stdio},
+    time::Duration,
+};
+
+use tokio::{
+    io::AsyncWriteExt,
+    process::{Child, Command},
+};
+
+pub use capture::Capture;
+
+use super::Workspace;
+
+const MAX_OUTPUT_BYTES: usize = 16 << 20;
+/// How long output is still read after a process has ended, if another one holds its pipes.
+const LAST_WORDS: Duration = Duration::from_millis(200);
+const OWN_TOKENS: [&str; 2] = ["PETASOS_TOKEN", "PETASOS_APPROVER_TOKEN"];
+/// A shorter key is a placeholder such as `ollama`, which may well be a part of `PATH`.
+const MIN_DISTINCT_KEY_BYTES: usize = 16;
+
+/// A command that runs in the work directory, with piped streams and none of our secrets.
+pub fn command(program: &str, workspace: &Workspace) -> Command {
+    // Platforms differ on which directory a relative program is relative to.
+    let is_path = Path::new(program).components().nth(1).is_some();
+    let mut command =
+        Command::new(if is_path { workspace.workdir.join(program) } else { program.into() });
+    command.current_dir(&workspace.workdir);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    for (name, value) in std::env::vars_os() {
+        if is_hidden(&name, &value, workspace) {
+            command.env_remove(name);
+        }
+    }
+    platform::lead_a_group(&mut command);
+    command
+}
+
+/// A process and all that it started. Dropping it ends them.
+pub struct Group(Option<u32>);
+
+impl Group {
+    pub fn of(leader: &Child) -> Self {
+        Self(leader.id())
+    }
+
+    pub fn end(&mut self) {
+        if let Some(leader) = self.0.take() {
+            platform::kill_group(leader);
+        }
+    }
+
+    /// Lets whatever is left of the group live on.
+    pub fn release(&mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        self.end();
+    }
+}
+
+/// A process that was started from [`command`], and what it has written so far.
+pub struct Process {
+    pub group: Group,
+    pub stdout: Capture,
+    pub stderr: Capture,
+    child: Child,
+}
+
+impl Process {
+    pub fn new(child: Child) -> Self {
+        let capture = || Capture::new(MAX_OUTPUT_BYTES);
+        Self { group: Group::of(&child), stdout: capture(), stderr: capture(), child }
+    }
+
+    /// Feeds the process and reads its output until it ends, whatever it left in the background.
+    pub async fn finish(&mut self, input: &[u8]) -> io::Result<ExitStatus> {
+        let Self { child, stdout, stderr, .. } = self;
+        let (stdin, out, err) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
+        let feed = async {
+            if let Some(mut stdin) = stdin {
+                // A command need not read its input.
+                let _ = stdin.write_all(input).await;
+            }
+        };
+        let mut streams =
+            std::pin::pin!(async { tokio::join!(feed, stdout.read(out), stderr.read(err)) });
+        tokio::select! {
+            _ = &mut streams => child.wait().await,
+            status = child.wait() => {
+                let _ = tokio::time::timeout(LAST_WORDS, streams).await;
+                status
+            }
+        }
+    }
+}
+
+/// How a process ended, as the rest of a sentence about it.
+pub fn describe(status: ExitStatus) -> String {
+    match status.code() {
+        Some(code) => format!("ended with exit status {code}"),
+        None => format!("was ended by {status}"),
+    }
+}
+
+fn is_hidden(name: &OsStr, value: &OsStr, workspace: &Workspace) -> bool {
+    let mut names = workspace.hidden_variables.iter().map(String::as_str).chain(OWN_TOKENS);
+    let value = value.to_string_lossy();
+    names.any(|hidden| name == hidden)
+        || workspace.secrets.iter().any(|key| holds_key(&value, key.expose()))
+}
+
+fn holds_key(value: &str, key: &str) -> bool {
+    if key.len() >= MIN_DISTINCT_KEY_BYTES {
+        value.contains(key)
+    } else {
+        !key.is_empty() && value.split([',', ' ', '\n']).any(|word| word == key)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::holds_key;
+
+    #[test]
+    fn a_placeholder_key_does_not_hide_the_path() {
+        assert!(!holds_key("/opt/ollama/bin:/usr/bin", "ollama"));
+        assert!(holds_key("Bearer short-key", "short-key"));
+        assert!(holds_key("https://u:sk-0123456789abcdef@host", "sk-0123456789abcdef"));
+    }
+}
