@@ -1,0 +1,80 @@
+//! Supervises MCP servers: one of each for a work directory, started when it is needed and again
+//! whenever it has died or hung.
+
+use std::{
+    collections::HashMap,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+
+use super::connection::Connection;
+use crate::{tool::Workspace, workflow::McpServerDef};
+
+/// For this long a failed start answers for later ones, so that callers do not each wait for theirs.
+const RESTART_PAUSE: Duration = Duration::from_millis(400);
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Address {
+    pub name: String,
+    pub def: McpServerDef,
+}
+
+#[derive(Default)]
+pub struct Servers(Mutex<HashMap<(Arc<Address>, PathBuf), Arc<Slot>>>);
+
+#[derive(Default)]
+struct Slot {
+    /// Held while a server starts. It keeps the last failure to start one.
+    starting: tokio::sync::Mutex<Option<(Instant, String)>>,
+    current: Mutex<Option<Arc<Connection>>>,
+}
+
+impl Servers {
+    /// A live connection. The error names the server.
+    pub(super) async fn connect(
+        &self,
+        address: &Arc<Address>,
+        workspace: &Workspace,
+    ) -> Result<Arc<Connection>, String> {
+        let key = (address.clone(), workspace.workdir.clone());
+        let slot = self.0.lock().entry(key).or_default().clone();
+        let mut last_failure = slot.starting.lock().await;
+        let current = slot.current.lock().clone();
+        if let Some(connection) = current {
+            if connection.is_usable().await {
+                return Ok(connection);
+            }
+            tracing::warn!(server = address.name, "restarting an MCP server");
+            connection.kill();
+            *slot.current.lock() = None;
+        }
+        if let Some((_, why)) = last_failure.as_ref().filter(|(at, _)| at.elapsed() < RESTART_PAUSE)
+        {
+            return Err(why.clone());
+        }
+        match Connection::open(&address.def, workspace).await {
+            Ok(connection) => Ok(slot.current.lock().insert(Arc::new(connection)).clone()),
+            Err(why) => {
+                let why = format!("the MCP server `{}` {why}", address.name);
+                Err(last_failure.insert((Instant::now(), why)).1.clone())
+            }
+        }
+    }
+
+    pub async fn shutdown(&self) {
+        let connections = self.take_all();
+        futures_util::future::join_all(connections.iter().map(|open| open.close())).await;
+    }
+
+    /// Ends every server at once.
+    pub fn abandon(&self) {
+        self.take_all().iter().for_each(|connection| connection.kill());
+    }
+
+    fn take_all(&self) -> Vec<Arc<Connection>> {
+        self.0.lock().drain().filter_map(|(_, slot)| slot.current.lock().take()).collect()
+    }
+}
