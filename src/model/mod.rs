@@ -1,9 +1,21 @@
 //! Talking to models: one attempt at a time, over HTTP or in this process.
 
 mod backend;
+mod builder;
 mod client;
+mod endpoint;
+mod handle;
+mod http;
+mod keys;
 #[cfg(feature = "local")]
 pub mod local;
+mod preset;
+mod resolve;
+mod resolved;
 
 pub use backend::{Backend, OnDelta};
 pub use client::{http_client, http_client_builder};
+pub use handle::Model;
+pub use keys::{Key, Keys};
+pub use preset::KEY_VARIABLES;
+pub use resolved::{Attempt, Resolved};

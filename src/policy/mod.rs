@@ -4,6 +4,15 @@
 
 mod backoff;
 mod breaker;
+mod key_pool;
+mod learnt_rate;
+mod limiter;
+mod sizes;
+mod tries;
 
 pub use backoff::backoff;
 pub use breaker::{Breaker, BreakerState};
+pub use key_pool::KeyPool;
+pub use limiter::{Ask, Limiter, Pass, Wait};
+pub use sizes::{Sizes, lower_cap, window_below};
+pub use tries::{Remedy, Tries};

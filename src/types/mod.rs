@@ -19,7 +19,9 @@ pub use message::{
     Assistant, Finish, Image, Message, Prompt, Reasoning, Reply, ToolCall, ToolChoice, ToolResult,
     ToolSpec, User, is_legal_tool_name, legal_tool_name,
 };
-pub use model::{ApiMode, Delta, ModelConfig, Price, RateLimit, Secret, ToolCalling};
+pub use model::{
+    ApiMode, Delta, ModelConfig, Price, Quota, RateLimit, Remaining, Secret, ToolCalling,
+};
 pub use money::Money;
 pub use settings::{AgentSettings, ContextSettings, Effect, Strategy};
 pub use text::{Text, clip};

@@ -52,6 +52,19 @@ impl ModelConfig {
         let (provider, model) = name.split_once('/').map_or((name, None), |(p, m)| (p, Some(m)));
         Self { provider: Some(provider.into()), model: model.map(Into::into), ..Self::default() }
     }
+
+    pub fn is_local(&self) -> bool {
+        self.provider.as_deref() == Some("local")
+    }
+
+    /// A short name for messages.
+    pub fn label(&self) -> String {
+        match (&self.provider, &self.model) {
+            (Some(provider), Some(model)) => format!("{provider}/{model}"),
+            (Some(name), None) | (None, Some(name)) => name.clone(),
+            (None, None) => "unnamed".into(),
+        }
+    }
 }
 
 /// The protocol that a model's server speaks.
@@ -66,6 +79,17 @@ pub enum ApiMode {
     AnthropicMessages,
     /// Amazon Bedrock's Converse.
     BedrockConverse,
+}
+
+impl ApiMode {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::ChatCompletions => "chat_completions",
+            Self::CodexResponses => "codex_responses",
+            Self::AnthropicMessages => "anthropic_messages",
+            Self::BedrockConverse => "bedrock_converse",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -147,4 +171,19 @@ pub enum Delta<'a> {
         done: u64,
         total: u64,
     },
+}
+
+/// What a provider's headers say about its rate limits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Quota {
+    pub retry_after: Option<Duration>,
+    pub requests: Option<Remaining>,
+    pub tokens: Option<Remaining>,
+}
+
+/// How much of a rate limit is left, and how soon it is whole again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Remaining {
+    pub count: u64,
+    pub reset: Duration,
 }

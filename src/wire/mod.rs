@@ -2,6 +2,65 @@
 //!
 //! Pure: bytes in, bytes out.
 
+mod anthropic;
+mod bedrock;
+mod chat;
+mod classify;
+mod decoder;
+mod dialect;
+mod draft;
+mod error_response;
+mod event_stream;
 mod fault;
+mod json;
+mod quota;
+mod replay;
+mod request;
+mod responses;
+mod schema;
+mod sigv4;
+mod sse;
+#[cfg(test)]
+mod tests;
+mod text_tools;
 
+pub use classify::classify;
+pub use decoder::{Broken, Decoder};
+pub use dialect::{Dialect, Quirk};
+pub use error_response::ErrorResponse;
 pub use fault::{Fault, FaultClass};
+pub use quota::read_quota;
+pub use request::Request;
+pub use sigv4::{AwsCredentials, Signable};
+pub use text_tools::{CallFilter, TextPrompt, read_text_calls};
+
+use crate::types::ApiMode;
+
+/// One API mode.
+pub trait Protocol: Sync {
+    /// The path of a request, given that of the base URL without its final slash.
+    fn path(&self, base: &str, model: &str, dialect: Dialect) -> String;
+
+    /// Headers that every request carries.
+    fn headers(&self) -> &'static [(&'static str, &'static str)] {
+        &[]
+    }
+
+    /// Whether a request must state an output cap.
+    fn needs_max_tokens(&self) -> bool {
+        false
+    }
+
+    fn write(&self, request: &Request<'_>, body: &mut json::Object<'_>);
+
+    fn reader(&self) -> Box<dyn decoder::Reader>;
+}
+
+pub fn protocol(mode: ApiMode) -> &'static dyn Protocol {
+    match mode {
+        ApiMode::ChatCompletions => &chat::Chat,
+        ApiMode::CodexResponses => &responses::Responses,
+        ApiMode::AnthropicMessages => &anthropic::Anthropic,
+        ApiMode::BedrockConverse => &bedrock::Bedrock,
+    }
+}

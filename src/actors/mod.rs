@@ -1,0 +1,3 @@
+//! The supervised actors that carry out what the pure layers decide.
+
+pub mod provider;

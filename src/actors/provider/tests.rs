@@ -1,0 +1,1 @@
+//! Providers under a real supervisor.

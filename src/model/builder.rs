@@ -1,0 +1,174 @@
+//! A model's settings: a method for each key that a workflow file has.
+
+use std::{sync::Arc, time::Duration};
+
+use serde_json::Value;
+
+use super::Model;
+use crate::{
+    types::{ApiMode, ModelConfig, Money, Price, Secret, ToolCalling},
+    wire::{ErrorResponse, FaultClass},
+};
+
+impl Model {
+    /// The server's URL, in place of the provider's.
+    #[must_use]
+    pub fn base_url(self, url: impl Into<String>) -> Self {
+        self.set(|config| config.base_url = Some(url.into()))
+    }
+
+    /// The protocol, in place of the one that the provider or the URL implies.
+    #[must_use]
+    pub fn api_mode(self, mode: ApiMode) -> Self {
+        self.set(|config| config.api_mode = Some(mode))
+    }
+
+    /// Adds a key. When one is refused or has no credit, the next is used.
+    #[must_use]
+    pub fn api_key(self, key: impl Into<String>) -> Self {
+        self.set(|config| config.api_keys.push(Secret::new(key)))
+    }
+
+    /// A program and its arguments, which print a key. It runs once, and again when the key is
+    /// refused.
+    #[must_use]
+    pub fn api_key_command(self, argv: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.set(|config| config.api_key_command = argv.into_iter().map(Into::into).collect())
+    }
+
+    /// Adds a model to use while this one fails or is throttled. Fallbacks are tried in order.
+    #[must_use]
+    pub fn fallback(self, model: impl Into<Self>) -> Self {
+        self.edit(|description| description.fallbacks.push(model.into()))
+    }
+
+    /// The context window in tokens: 128,000 by default, and lowered by the provider's errors.
+    #[must_use]
+    pub fn context_window(self, tokens: u64) -> Self {
+        self.set(|config| config.context_window = Some(tokens))
+    }
+
+    /// The most tokens that one reply may have, reasoning included.
+    #[must_use]
+    pub fn max_tokens(self, tokens: u64) -> Self {
+        self.set(|config| config.max_tokens = Some(tokens))
+    }
+
+    /// The sampling temperature. By default none is sent.
+    #[must_use]
+    pub fn temperature(self, temperature: f64) -> Self {
+        self.set(|config| config.temperature = Some(temperature))
+    }
+
+    /// How hard the model thinks, in the provider's words, such as `low` or `high`.
+    #[must_use]
+    pub fn reasoning_effort(self, effort: impl Into<String>) -> Self {
+        self.set(|config| config.reasoning_effort = Some(effort.into()))
+    }
+
+    /// Adds a header to every request, replacing any of that name.
+    #[must_use]
+    pub fn header(self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.set(|config| _ = config.headers.insert(name.into(), Secret::new(value)))
+    }
+
+    /// Merges a field into every request's body. A null removes the field.
+    #[must_use]
+    pub fn extra_body(self, key: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.set(|config| _ = config.extra_body.insert(key.into(), value.into()))
+    }
+
+    /// Dollars for a million input tokens, and for a million output tokens.
+    #[must_use]
+    pub fn price(self, input: f64, output: f64) -> Self {
+        self.set_price([input, output], |price, [input, output]| {
+            Some(Price { input, output, ..price.unwrap_or_default() })
+        })
+    }
+
+    /// Dollars for a million input tokens read from the provider's cache, and for a million
+    /// written to it. Call it after [`price`](Self::price); without it both cost as other input.
+    #[must_use]
+    pub fn cache_price(self, read: f64, write: f64) -> Self {
+        self.set_price([read, write], |price, [read, write]| {
+            Some(Price { cached_input: Some(read), cache_write: Some(write), ..price? })
+        })
+    }
+
+    /// Paces requests evenly. Everything that uses this URL and name shares the limit.
+    #[must_use]
+    pub fn requests_per_minute(self, requests: f64) -> Self {
+        self.set(|config| config.rate_limit.rpm = Some(requests))
+    }
+
+    /// Paces input and output tokens evenly, shared likewise.
+    #[must_use]
+    pub fn tokens_per_minute(self, tokens: u64) -> Self {
+        self.set(|config| config.rate_limit.tpm = Some(tokens))
+    }
+
+    /// The most requests under way at once, shared likewise.
+    #[must_use]
+    pub fn concurrency(self, requests: u32) -> Self {
+        self.set(|config| config.rate_limit.concurrency = Some(requests))
+    }
+
+    /// How often a request is sent again after a passing fault: 3 by default.
+    #[must_use]
+    pub fn retries(self, retries: u32) -> Self {
+        self.set(|config| config.retries = Some(retries))
+    }
+
+    /// The longest that one request may take: 10 minutes by default.
+    #[must_use]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        self.set(|config| config.timeout = Some(timeout))
+    }
+
+    /// The longest that the server may stay silent: 2 minutes by default.
+    #[must_use]
+    pub fn idle_timeout(self, timeout: Duration) -> Self {
+        self.set(|config| config.idle_timeout = Some(timeout))
+    }
+
+    /// Has the model write its calls as text, for one without function calling.
+    #[must_use]
+    pub fn text_tool_calling(self) -> Self {
+        self.set(|config| config.tool_calling = ToolCalling::Text)
+    }
+
+    /// Decides what the provider's errors mean. `None` leaves an error to the built-in table.
+    ///
+    /// ```
+    /// use petasos::{FaultClass, Model};
+    ///
+    /// let model = Model::at("http://127.0.0.1:8000/v1", "qwen3").classify(|error| {
+    ///     error.message().contains("warming up").then_some(FaultClass::Throttled)
+    /// });
+    /// ```
+    #[must_use]
+    pub fn classify(
+        self,
+        classifier: impl Fn(&ErrorResponse) -> Option<FaultClass> + Send + Sync + 'static,
+    ) -> Self {
+        self.edit(|description| description.classifier = Some(Arc::new(classifier)))
+    }
+
+    fn set(self, change: impl FnOnce(&mut ModelConfig)) -> Self {
+        self.edit(|description| change(&mut description.config))
+    }
+
+    fn set_price(
+        self,
+        dollars: [f64; 2],
+        change: impl FnOnce(Option<Price>, [Money; 2]) -> Option<Price>,
+    ) -> Self {
+        self.edit(|it| match dollars.map(Money::from_dollars) {
+            [Some(first), Some(second)] => match change(it.config.price, [first, second]) {
+                None => it.mistake = Some("call `price` before `cache_price`"),
+                price => it.config.price = price,
+            },
+            _ => it.mistake = Some("a price must be 0 or more"),
+        })
+    }
+}

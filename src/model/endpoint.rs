@@ -1,0 +1,153 @@
+//! A model's server: where a request goes and what it carries.
+
+use std::time::SystemTime;
+
+use reqwest::{
+    Method,
+    header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue},
+};
+use serde_json::{Map, Value};
+use url::Url;
+
+use super::keys::{Key, is_secret_name};
+use crate::{
+    types::{ApiMode, ModelConfig, Prompt, Secret},
+    wire::{self, Dialect, Fault, FaultClass, Protocol, Quirk, Request, Signable},
+};
+
+/// How every JSON Web Token begins.
+const JWT_PREFIX: &str = "eyJ";
+
+pub struct Endpoint {
+    pub name: String,
+    pub mode: ApiMode,
+    /// The URL without its password, query or final slash, fit to show.
+    pub address: String,
+    /// Stamped on reasoning, so that it returns only here.
+    pub issuer: String,
+    pub dialect: Dialect,
+    /// Keys in the URL and in the user's headers.
+    pub secrets: Vec<Secret>,
+    url: Url,
+    region: Option<String>,
+    is_azure: bool,
+    headers: HeaderMap,
+    reasoning_effort: Option<String>,
+    extra_body: Map<String, Value>,
+}
+
+impl Endpoint {
+    pub fn new(
+        config: &ModelConfig,
+        url: Url,
+        name: String,
+        mode: ApiMode,
+        region: Option<String>,
+        headers: HeaderMap,
+    ) -> Self {
+        let host = url.host_str().unwrap_or_default();
+        let address = url.origin().ascii_serialization() + url.path().trim_end_matches('/');
+        let mut dialect = Dialect::of(host, &name);
+        if config.extra_body.get("stream") == Some(&Value::Bool(false)) {
+            dialect = dialect.with(Quirk::NoStream);
+        }
+        Self {
+            issuer: format!("{} {} {name}", mode.name(), address.trim_end_matches("/v1")),
+            secrets: secrets_in(config, &url),
+            is_azure: config.provider.as_deref() == Some("azure") || host.ends_with(".azure.com"),
+            reasoning_effort: config.reasoning_effort.clone(),
+            extra_body: config.extra_body.clone(),
+            name,
+            mode,
+            address,
+            dialect,
+            url,
+            region,
+            headers,
+        }
+    }
+
+    pub fn protocol(&self) -> &'static dyn Protocol {
+        wire::protocol(self.mode)
+    }
+
+    /// The URL and the body of a request.
+    pub fn encode(&self, prompt: Prompt<'_>, dialect: Dialect) -> (Url, Vec<u8>) {
+        let mut url = self.url.clone();
+        let base = self.url.path().trim_end_matches('/');
+        url.set_path(&self.protocol().path(base, &self.name, dialect));
+        let request = Request {
+            prompt,
+            model: &self.name,
+            issuer: &self.issuer,
+            dialect,
+            reasoning_effort: self.reasoning_effort.as_deref(),
+            extra_body: &self.extra_body,
+        };
+        (url, request.encode(self.protocol()))
+    }
+
+    pub fn request(
+        &self,
+        client: &reqwest::Client,
+        (url, body): (Url, Vec<u8>),
+        key: Option<&Key>,
+    ) -> Result<reqwest::RequestBuilder, Fault> {
+        let mut headers = HeaderMap::with_capacity(8);
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        for (name, value) in self.protocol().headers() {
+            headers.insert(HeaderName::from_static(name), HeaderValue::from_static(value));
+        }
+        for (name, value) in
+            key.map(|key| self.authorize(key, &url, &body)).transpose()?.unwrap_or_default()
+        {
+            let mut value = HeaderValue::try_from(value).map_err(|_| {
+                Fault::new(FaultClass::Unauthorized, "the key cannot be sent in a header")
+            })?;
+            value.set_sensitive(true);
+            headers.insert(HeaderName::from_static(name), value);
+        }
+        for (name, value) in &self.headers {
+            headers.insert(name, value.clone());
+        }
+        Ok(client.request(Method::POST, url).headers(headers).body(body))
+    }
+
+    fn authorize(
+        &self,
+        key: &Key,
+        url: &Url,
+        body: &[u8],
+    ) -> Result<Vec<(&'static str, String)>, Fault> {
+        let bearer = |key: &Secret| ("authorization", format!("Bearer {}", key.expose()));
+        Ok(match key {
+            Key::Api(key) if self.mode == ApiMode::AnthropicMessages => {
+                vec![("x-api-key", key.expose().into())]
+            }
+            // Azure's older routes take a key only in `api-key`, and a token only as a bearer.
+            Key::Api(key) if self.is_azure && !key.expose().starts_with(JWT_PREFIX) => {
+                vec![("api-key", key.expose().into()), bearer(key)]
+            }
+            Key::Api(key) | Key::Bearer(key) => vec![bearer(key)],
+            Key::Aws(credentials) => {
+                let region = self.region.as_deref().ok_or_else(|| {
+                    Fault::new(FaultClass::Unauthorized, "signing needs a region: set AWS_REGION")
+                })?;
+                credentials.sign(&Signable { url, region, body, time: SystemTime::now() })
+            }
+        })
+    }
+}
+
+fn secrets_in(config: &ModelConfig, url: &Url) -> Vec<Secret> {
+    let headers = config.headers.iter().filter(|(name, _)| is_secret_name(name));
+    let headers = headers.map(|(_, value)| value.expose().trim().trim_start_matches("Bearer "));
+    let query = url.query_pairs().filter(|(name, _)| is_secret_name(name));
+    let query = query.map(|(_, value)| Secret::new(value));
+    headers
+        .chain(url.password())
+        .filter(|it| !it.is_empty())
+        .map(Secret::new)
+        .chain(query)
+        .collect()
+}

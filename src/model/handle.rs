@@ -1,0 +1,169 @@
+//! The public handle to a model. Its settings are in `builder.rs`.
+
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+};
+
+use super::{Backend, Resolved, resolve::process_env};
+use crate::{
+    types::{Error, ModelConfig, Price, Result, Secret},
+    wire::{ErrorResponse, FaultClass},
+};
+
+pub(super) type Classifier = dyn Fn(&ErrorResponse) -> Option<FaultClass> + Send + Sync;
+
+/// A language model: where it is, how to pay for it, and what to use when it fails.
+///
+/// Clones are cheap. Describing a model never fails; a mistake is reported when it is first used.
+///
+/// ```
+/// use petasos::Model;
+///
+/// let model = Model::new("anthropic/claude-sonnet-4-5")
+///     .price(3.0, 15.0)
+///     .requests_per_minute(1000.0)
+///     .fallback(Model::at("http://127.0.0.1:8000/v1", "qwen3").price(0.0, 0.0));
+/// ```
+#[derive(Clone)]
+pub struct Model(Arc<Inner>);
+
+struct Inner {
+    description: Description,
+    label: String,
+    resolved: OnceLock<Result<Arc<Resolved>>>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Description {
+    pub config: ModelConfig,
+    pub fallbacks: Vec<Model>,
+    pub backend: Option<Arc<dyn Backend>>,
+    pub classifier: Option<Arc<Classifier>>,
+    /// A wrong argument to a builder method.
+    pub mistake: Option<&'static str>,
+}
+
+impl Model {
+    /// A provider's model, as `provider/name`, such as `openai/gpt-5` or `ollama/qwen3`.
+    ///
+    /// The provider supplies the URL, the protocol and the variables to read, such as
+    /// `OPENAI_API_KEY`.
+    pub fn new(name: impl AsRef<str>) -> Self {
+        Self::from_config(ModelConfig::from_short(name.as_ref()), Vec::new())
+    }
+
+    /// The embedded model, which needs no key and is downloaded when it is first used.
+    pub fn local() -> Self {
+        Self::new("local")
+    }
+
+    /// The model called `name` on the server at `base_url`. No variable is read.
+    pub fn at(base_url: impl Into<String>, name: impl Into<String>) -> Self {
+        let config = ModelConfig { model: Some(name.into()), ..ModelConfig::default() };
+        Self::from_config(config, Vec::new()).base_url(base_url)
+    }
+
+    pub(crate) fn from_config(config: ModelConfig, fallbacks: Vec<Self>) -> Self {
+        Self::described(Description { config, fallbacks, ..Description::default() })
+    }
+
+    pub(crate) fn from_backend(label: &str, backend: Arc<dyn Backend>) -> Self {
+        let config = ModelConfig { model: Some(label.into()), ..ModelConfig::default() };
+        Self::described(Description { config, backend: Some(backend), ..Description::default() })
+    }
+
+    /// Finds any mistake in this model or its fallbacks, without sending anything.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.resolved()?;
+        self.0.description.fallbacks.iter().try_for_each(Self::check)
+    }
+
+    /// This model, then its fallbacks and theirs, each once.
+    pub(crate) fn chain(&self) -> Vec<Self> {
+        let mut chain = Vec::new();
+        self.extend_chain(&mut chain);
+        chain
+    }
+
+    pub(crate) fn label(&self) -> &str {
+        self.resolved().map_or(&self.0.label, |resolved| &resolved.label)
+    }
+
+    pub(crate) fn pricing(&self) -> Option<Price> {
+        let config = &self.0.description.config;
+        config.price.or_else(|| config.is_local().then(Price::default))
+    }
+
+    /// The keys of this model and of its fallbacks.
+    pub(crate) fn secrets(&self) -> Vec<Secret> {
+        let own = |model: &Self| match model.resolved() {
+            Ok(resolved) => resolved.secrets().cloned().collect(),
+            Err(_) => model.0.description.config.api_keys.clone(),
+        };
+        self.chain().iter().flat_map(own).collect()
+    }
+
+    pub(crate) fn resolved(&self) -> Result<&Arc<Resolved>> {
+        let resolved = self.0.resolved.get_or_init(|| {
+            let Description { config, backend, classifier, mistake, .. } = &self.0.description;
+            let resolved = match mistake {
+                Some(mistake) => Err((*mistake).into()),
+                None => Resolved::new(config, backend.as_ref(), classifier.clone(), &process_env),
+            };
+            resolved.map(Arc::new).map_err(|cause| {
+                Error::invalid(format!("the model `{}` cannot be used: {cause}", self.0.label))
+            })
+        });
+        resolved.as_ref().map_err(Clone::clone)
+    }
+
+    pub(super) fn edit(self, change: impl FnOnce(&mut Description)) -> Self {
+        let mut description = Arc::try_unwrap(self.0)
+            .map_or_else(|shared| shared.description.clone(), |inner| inner.description);
+        change(&mut description);
+        Self::described(description)
+    }
+
+    fn described(description: Description) -> Self {
+        let label = description.config.label();
+        Self(Arc::new(Inner { description, label, resolved: OnceLock::new() }))
+    }
+
+    fn extend_chain(&self, chain: &mut Vec<Self>) {
+        if chain.iter().any(|known| Arc::ptr_eq(&known.0, &self.0)) {
+            return;
+        }
+        if !chain.iter().any(|known| known.is_same_as(self)) {
+            chain.push(self.clone());
+        }
+        self.0.description.fallbacks.iter().for_each(|fallback| fallback.extend_chain(chain));
+    }
+
+    fn is_same_as(&self, other: &Self) -> bool {
+        let (one, other) = (&self.0.description, &other.0.description);
+        let address = |it: &Description| it.backend.as_ref().map(|it| Arc::as_ptr(it).cast::<()>());
+        one.config == other.config && address(one) == address(other)
+    }
+}
+
+impl From<&str> for Model {
+    fn from(name: &str) -> Self {
+        Self::new(name)
+    }
+}
+
+impl From<String> for Model {
+    fn from(name: String) -> Self {
+        Self::new(name)
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Model")
+            .field("name", &self.0.label)
+            .field("fallbacks", &self.0.description.fallbacks)
+            .finish_non_exhaustive()
+    }
+}

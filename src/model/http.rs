@@ -1,0 +1,132 @@
+//! One HTTP exchange with a model's server: send, read as it arrives, classify what went wrong.
+
+use std::{
+    error::Error as _,
+    sync::LazyLock,
+    time::{Duration, Instant, SystemTime},
+};
+
+use reqwest::{Client, Response, redirect::Policy};
+use tokio::time::timeout;
+
+use super::{OnDelta, endpoint::Endpoint, handle::Classifier, http_client_builder, keys::Key};
+use crate::{
+    types::{Error, Prompt, Quota, Reply, Result},
+    wire::{self, Broken, Decoder, Dialect, ErrorResponse, Fault, FaultClass},
+};
+
+const MAX_ERROR_BYTES: usize = 64 << 10;
+const MAX_REDIRECTS: usize = 5;
+/// How long the end of a body is awaited after its last event, to keep the connection.
+const LINGER: Duration = Duration::from_millis(200);
+
+pub struct Exchange<'a> {
+    pub endpoint: &'a Endpoint,
+    pub key: Option<&'a Key>,
+    pub dialect: Dialect,
+    pub classifier: Option<&'a Classifier>,
+    pub idle_timeout: Duration,
+    /// Set when the response's headers arrive.
+    pub quota: Option<(Quota, Instant)>,
+}
+
+impl Exchange<'_> {
+    pub async fn run(&mut self, prompt: Prompt<'_>, on_delta: OnDelta<'_>) -> Result<Reply, Fault> {
+        let client = client().map_err(|error| Fault::new(FaultClass::Rejected, error))?;
+        let encoded = self.endpoint.encode(prompt, self.dialect);
+        let sending = self.endpoint.request(client, encoded, self.key)?.send();
+        let response = self.in_time(sending).await?;
+        let header = |name| response.headers().get(name)?.to_str().ok();
+        self.quota = Some((wire::read_quota(header, SystemTime::now()), Instant::now()));
+        if response.status().is_success() {
+            self.read_reply(response, on_delta).await.map_err(Fault::billed)
+        } else {
+            Err(self.read_error(response).await)
+        }
+    }
+
+    async fn read_reply(
+        &self,
+        mut response: Response,
+        on_delta: OnDelta<'_>,
+    ) -> Result<Reply, Fault> {
+        let mut decoder = Decoder::new(self.endpoint.protocol(), on_delta);
+        while let Some(chunk) = self.in_time(response.chunk()).await? {
+            decoder.feed(&chunk).map_err(|broken| self.fault_of(broken))?;
+            if decoder.has_ended() {
+                let _ = timeout(LINGER, response.chunk()).await;
+                break;
+            }
+        }
+        decoder.finish(&self.endpoint.issuer).map_err(|broken| self.fault_of(broken))
+    }
+
+    async fn read_error(&self, mut response: Response) -> Fault {
+        let mut body = Vec::new();
+        while body.len() < MAX_ERROR_BYTES
+            && let Ok(Some(chunk)) = self.in_time(response.chunk()).await
+        {
+            body.extend_from_slice(&chunk);
+        }
+        let status = response.status();
+        let error = ErrorResponse::new(status.as_u16(), String::from_utf8_lossy(&body));
+        let words = match error.message() {
+            _ if status.is_redirection() => "a redirect to another server; check `base_url`",
+            "" => status.canonical_reason().unwrap_or("no explanation"),
+            words => words,
+        };
+        Fault::new(self.classify(&error), format!("HTTP {}: {words}", status.as_u16()))
+    }
+
+    async fn in_time<T>(&self, step: impl Future<Output = reqwest::Result<T>>) -> Result<T, Fault> {
+        let Ok(result) = timeout(self.idle_timeout, step).await else {
+            let message =
+                format!("timed out: nothing came for {:?} (`idle_timeout`)", self.idle_timeout);
+            return Err(Fault::new(FaultClass::Transient, message).billed());
+        };
+        result.map_err(|error| self.transport_fault(error.without_url()))
+    }
+
+    fn transport_fault(&self, error: reqwest::Error) -> Fault {
+        let deepest = std::iter::successors(error.source(), |cause| (*cause).source()).last();
+        let cause = deepest.map_or_else(|| error.to_string(), ToString::to_string);
+        let address = &self.endpoint.address;
+        if error.is_connect() {
+            let advice = "check that the server is running and that its URL is right";
+            Fault::new(
+                FaultClass::Transient,
+                format!("cannot connect to {address}: {cause}; {advice}"),
+            )
+        } else {
+            Fault::new(FaultClass::Transient, format!("the connection to {address} broke: {cause}"))
+                .billed()
+        }
+    }
+
+    fn fault_of(&self, broken: Broken) -> Fault {
+        match broken {
+            Broken::Reported(error) => Fault::new(self.classify(&error), error.message()),
+            Broken::Garbled(cause) => Fault::new(FaultClass::Transient, cause),
+            Broken::TooLarge(limit) => Fault::new(
+                FaultClass::Rejected,
+                format!("the reply passed the limit of {limit} and was cut off; set `max_tokens`"),
+            ),
+        }
+    }
+
+    fn classify(&self, error: &ErrorResponse) -> FaultClass {
+        self.classifier.and_then(|own| own(error)).unwrap_or_else(|| wire::classify(error))
+    }
+}
+
+/// It follows no redirect to another server, which would be handed the key.
+fn client() -> Result<&'static Client> {
+    static CLIENT: LazyLock<Result<Client>> = LazyLock::new(|| {
+        let same_server = Policy::custom(|hop| {
+            let same = hop.previous().iter().all(|url| url.origin() == hop.url().origin());
+            if same && hop.previous().len() <= MAX_REDIRECTS { hop.follow() } else { hop.stop() }
+        });
+        http_client_builder()?.redirect(same_server).build().map_err(Error::failed)
+    });
+    CLIENT.as_ref().map_err(Clone::clone)
+}

@@ -1,0 +1,1 @@
+//! The limiter against simulated providers, in virtual time.

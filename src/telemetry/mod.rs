@@ -1,0 +1,3 @@
+//! The names of metrics and spans.
+
+pub mod models;
