@@ -1,1 +1,3 @@
 //! Tests of the library and the command through their public interfaces, a module per topic.
+
+mod support;
