@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use indexmap::IndexMap;
 use serde_json::{Map, Value};
 
-use super::{Expression, Shape, Template, ValueTemplate};
+use super::{Expression, Shape, Template, ValueTemplate, snapshot::Origin};
 use crate::types::{AgentSettings, Effect, Limits, ModelConfig, RateLimit, Result};
 
 /// Looks up an environment variable.
@@ -29,6 +29,8 @@ pub struct Definition {
     pub steps: Vec<Step>,
     pub output: Option<ValueTemplate>,
     pub on_failure: Option<Value>,
+    /// What [`Self::snapshot`] stores.
+    pub origin: Origin,
 }
 
 /// A block that may hold `${VAR}`, so that it is finished only when a run needs it.
@@ -36,12 +38,21 @@ pub struct Definition {
 pub struct Deferred<T> {
     /// The variables that it names.
     pub variables: Vec<String>,
+    /// Those of them that feed a model's `api_key` or `headers`.
+    pub secret_variables: Vec<String>,
     finish: Arc<dyn Fn(Environment<'_>) -> Result<T> + Send + Sync>,
 }
 
 impl<T: Clone + Send + Sync + 'static> Deferred<T> {
     pub fn ready(value: T) -> Self {
-        Self { variables: Vec::new(), finish: Arc::new(move |_| Ok(value.clone())) }
+        Self::new(Vec::new(), move |_| Ok(value.clone()))
+    }
+
+    pub(super) fn new(
+        variables: Vec<String>,
+        finish: impl Fn(Environment<'_>) -> Result<T> + Send + Sync + 'static,
+    ) -> Self {
+        Self { variables, secret_variables: Vec::new(), finish: Arc::new(finish) }
     }
 
     /// Fails with the name and place of each variable that is not set.
@@ -166,7 +177,7 @@ pub struct Step {
     pub action: Action,
     /// Positions in `steps` of the written `needs`.
     pub needs: Vec<usize>,
-    /// Positions in `steps` of the steps that its templates name.
+    /// Positions in `steps` of the steps that its templates name, its agents' tools' included.
     pub names: Vec<usize>,
     pub condition: Option<Expression>,
     pub for_each: Option<Expression>,

@@ -2,10 +2,32 @@
 //!
 //! Pure but for reading files. A [`Definition`] that exists has passed every check.
 
+mod built_in;
 mod definition;
+pub mod diagram;
+mod duration;
+mod encoding;
+mod grammar;
+mod load;
+mod read;
+mod schedule;
+mod schema;
 mod shape;
+mod snapshot;
+pub mod suggest;
 mod template;
+pub mod yaml;
 
+pub use built_in::BUILT_IN_TOOLS;
 pub use definition::*;
-pub use shape::Shape;
+pub use duration::parse_duration;
+pub use encoding::decode_text;
+pub use load::{load, load_models, parse};
+pub use schedule::{Ready, Schedule};
+pub use schema::json_schema;
+pub use shape::{Field, Shape};
+pub use snapshot::Snapshot;
 pub use template::{Expression, Template, ValueTemplate, Variables};
+
+/// A first workflow, in whose comments `FILE` stands for its path.
+pub const STARTER: &str = include_str!("starter.yaml");

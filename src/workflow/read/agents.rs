@@ -1,0 +1,139 @@
+//! The `agents` block.
+
+use std::path::{Path, PathBuf};
+
+use indexmap::{IndexMap, IndexSet};
+use serde_json::Value;
+
+use super::{
+    Read,
+    models::{self, Names},
+    templates::Templates,
+    tools::Supplied,
+};
+use crate::{
+    types::{AgentSettings, ContextSettings, Strategy},
+    workflow::{
+        AgentDef, MemoryScope, ToolDef,
+        built_in::GIVEN_TOOLS,
+        grammar,
+        template::pattern,
+        yaml::{Cursor, Section},
+    },
+};
+
+const STRATEGIES: &[(&str, Strategy)] =
+    &[("summary", Strategy::Summary), ("sliding_window", Strategy::SlidingWindow)];
+
+/// What an agent may refer to.
+pub struct Roster<'a> {
+    pub agents: &'a IndexSet<&'a str>,
+    pub tools: &'a IndexMap<String, Read<ToolDef>>,
+    pub supplied: &'a Supplied<'a>,
+    /// Makes a path absolute; `None` if it should be there and is not.
+    pub locate: &'a dyn Fn(&Path) -> Option<PathBuf>,
+}
+
+pub fn agent(at: Cursor<'_>, roster: &Roster<'_>) -> Read<AgentDef> {
+    let agent = at.section(grammar::AGENT);
+    let (templates, mut models) = (Templates::default(), Names::new());
+    let context = agent.get("context").map(|at| at.section(grammar::CONTEXT));
+    let each = |key| agent.get(key).into_iter().flat_map(Cursor::one_or_many);
+    let flag = |key| agent.read(key, Cursor::boolean);
+    let unique = |names: IndexSet<String>| names.into_iter().collect();
+    let value = AgentDef {
+        description: agent.read("description", Cursor::string),
+        instructions: agent.read("instructions", |at| templates.text(at)),
+        model: agent.read("model", |at| models::reference(at, &mut models)),
+        context_model: (context.as_ref())
+            .and_then(|context| context.read("model", |at| models::reference(at, &mut models))),
+        tools: unique(each("tools").filter_map(|at| roster.tool(at, &agent)).collect()),
+        delegates: unique(each("delegates").filter_map(|at| name(at, roster.agents)).collect()),
+        skills: each("skills").filter_map(|at| roster.skills(at)).collect(),
+        memory: agent.read("memory", |at| memory(at, &templates)),
+        settings: AgentSettings {
+            max_iterations: agent.read("max_iterations", |at| at.count(1)),
+            temperature: agent.read("temperature", |at| at.number(0.0..=f64::INFINITY)),
+            context: context.as_ref().map(context_settings).unwrap_or_default(),
+            planning: flag("planning").unwrap_or(false),
+            require_tool: flag("require_tool").unwrap_or(false),
+            loop_guard: flag("loop_guard").unwrap_or(true),
+        },
+    };
+    if value.model.is_none() {
+        models.insert(models::DEFAULT.into(), at.site());
+    }
+    Read { value, mentions: templates.into_mentions(), models }
+}
+
+/// Reads the name of one of `agents`.
+pub fn name(at: Cursor<'_>, agents: &IndexSet<&str>) -> Option<String> {
+    let name = at.text()?;
+    if !agents.contains(name) {
+        at.unknown("agent", name, agents.iter().copied());
+    }
+    Some(name.into())
+}
+
+impl Roster<'_> {
+    /// `None` also for a tool that the agent is given anyway.
+    fn tool(&self, at: Cursor<'_>, agent: &Section<'_>) -> Option<String> {
+        let name = at.text()?;
+        let given = GIVEN_TOOLS.iter().find(|(given, _)| *given == name);
+        let is_own = |tool: &Read<ToolDef>| given.is_none() || tool.value.action.is_some();
+        if self.supplied.listable().any(|known| known == name)
+            || self.tools.get(name).is_some_and(is_own)
+            || self.supplied.check_server_tool(at, name)
+        {
+            return Some(name.into());
+        }
+        match given {
+            Some((_, Some(key))) if !agent.has(key) => at.complain(
+                format!("`{name}` is not listed but given by `{key}`"),
+                format!("give this agent `{key}` instead"),
+            ),
+            Some(_) => {}
+            None if self.supplied.servers.contains(name) => at.complain(
+                format!("`{name}` is an MCP server, not a tool"),
+                format!("write `{name}.*` for all of its tools"),
+            ),
+            None => {
+                let declared = self.tools.keys().map(String::as_str);
+                at.unknown("tool", name, declared.chain(self.supplied.listable()));
+            }
+        }
+        None
+    }
+
+    fn skills(&self, at: Cursor<'_>) -> Option<PathBuf> {
+        let folder = at.text()?;
+        (self.locate)(folder.as_ref()).or_else(|| {
+            at.complain(
+                format!("there is no folder `{folder}`"),
+                "write its path from this file's folder",
+            );
+            None
+        })
+    }
+}
+
+fn memory(at: Cursor<'_>, templates: &Templates) -> Option<MemoryScope> {
+    match at.node.to_json() {
+        Value::Bool(kept) => kept.then_some(MemoryScope::Agent),
+        _ => templates.text(at).map(MemoryScope::Named),
+    }
+}
+
+fn context_settings(context: &Section<'_>) -> ContextSettings {
+    let pin = |at: Cursor<'_>| {
+        let help = "put it in single quotes, with a backslash before a literal `(` or `[`";
+        pattern(at.text()?).map_err(|why| at.complain(why, help)).ok()
+    };
+    ContextSettings {
+        strategy: context.read("strategy", |at| at.choice(STRATEGIES)).unwrap_or_default(),
+        threshold: context.read("threshold", |at| at.number(0.0001..=1.0)),
+        keep_tokens: context.read("keep_tokens", |at| at.count(0)),
+        window: context.read("window", |at| at.count(1)),
+        pins: context.read_or_default("pin", |at| at.one_or_many().filter_map(pin).collect()),
+    }
+}

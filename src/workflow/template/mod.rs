@@ -1,0 +1,151 @@
+//! Jinja templates and expressions. Values are data: they are never rendered a second time.
+
+mod depth;
+mod engine;
+mod library;
+mod outline;
+mod print;
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use minijinja::value::Serde;
+use serde_json::Value;
+
+pub(super) use engine::{Code, Form, LITERALS, is_identifier};
+use engine::{Escape, Nulls};
+pub(super) use library::pattern;
+pub(super) use outline::{Outline, Part, Reference};
+
+/// The names that a template can see. Clones share the values.
+#[derive(Clone, Debug, Default)]
+pub struct Variables(IndexMap<&'static str, minijinja::Value>);
+
+impl Variables {
+    /// Adds or replaces one top-level name.
+    pub fn with(mut self, name: &'static str, value: &impl serde::Serialize) -> Self {
+        self.0.insert(name, Serde(value).into());
+        self
+    }
+}
+
+/// Text with `{{ }}` in it. An error names the template's place and the cause.
+#[derive(Clone, Debug)]
+pub struct Template(Text);
+
+#[derive(Clone, Debug)]
+enum Text {
+    Literal(Arc<str>),
+    Code(Arc<Code>, Escape),
+}
+
+impl Template {
+    /// Text that renders as itself, whatever it holds.
+    pub fn literal(text: impl Into<String>) -> Self {
+        Self(Text::Literal(text.into().into()))
+    }
+
+    pub fn from_source(source: &str) -> Result<Self, String> {
+        if !Self::has_markup(source) {
+            return Ok(Self::literal(source));
+        }
+        Code::checked(source, Form::Text).map(Self::from_code)
+    }
+
+    pub fn render(&self, variables: &Variables) -> Result<String, String> {
+        match &self.0 {
+            Text::Literal(text) => Ok(text.to_string()),
+            Text::Code(code, escape) => code.render(variables, *escape),
+        }
+    }
+
+    /// This template, with each interpolated value percent-encoded unless it is marked `safe`.
+    pub fn for_url(self) -> Self {
+        match self.0 {
+            Text::Code(code, _) => Self(Text::Code(code, Escape::Percent)),
+            literal @ Text::Literal(_) => Self(literal),
+        }
+    }
+
+    pub(super) fn from_code(code: Code) -> Self {
+        Self(Text::Code(Arc::new(code), Escape::None))
+    }
+
+    /// A comment counts only if it is closed, so that a shell's `${#name}` stays text.
+    pub(super) fn has_markup(text: &str) -> bool {
+        text.contains("{{") || text.contains("{%") || (text.contains("{#") && text.contains("#}"))
+    }
+}
+
+/// A bare expression, as in `if`, `for_each` and `approve_if`.
+#[derive(Clone, Debug)]
+pub struct Expression(pub(super) ValueTemplate);
+
+impl Expression {
+    pub fn constant(value: Value) -> Self {
+        Self(ValueTemplate::Constant(value))
+    }
+
+    pub fn from_source(source: &str) -> Result<Self, String> {
+        Code::checked(source, Form::Bare).map(|code| Self(ValueTemplate::Typed(Arc::new(code))))
+    }
+
+    pub fn evaluate(&self, variables: &Variables) -> Result<Value, String> {
+        self.0.render(variables)
+    }
+
+    /// Whether its value is true as Jinja sees it. Ordering a null is an error, not false.
+    pub fn holds(&self, variables: &Variables) -> Result<bool, String> {
+        self.evaluate(variables).map(|value| is_true(&value))
+    }
+
+    /// Like [`Self::holds`], but any comparison, filter or test of a null is an error too, apart
+    /// from those that ask about nulls (`is none`, `== none`, `default`).
+    pub fn holds_strictly(&self, variables: &Variables) -> Result<bool, String> {
+        match &self.0 {
+            ValueTemplate::Typed(code) => {
+                code.evaluate(variables, Nulls::Refused).map(|value| is_true(&value))
+            }
+            _ => self.holds(variables),
+        }
+    }
+}
+
+/// A tree of templates, in which a lone `{{ expression }}` keeps its type.
+#[derive(Clone, Debug)]
+pub enum ValueTemplate {
+    Constant(Value),
+    Text(Template),
+    Typed(Arc<Code>),
+    List(Vec<Self>),
+    Map(IndexMap<String, Self>),
+}
+
+impl ValueTemplate {
+    pub fn render(&self, variables: &Variables) -> Result<Value, String> {
+        match self {
+            Self::Constant(value) => Ok(value.clone()),
+            Self::Text(template) => template.render(variables).map(Value::String),
+            Self::Typed(code) => code.evaluate(variables, Nulls::Allowed),
+            Self::List(items) => items.iter().map(|item| item.render(variables)).collect(),
+            Self::Map(entries) => entries
+                .iter()
+                .map(|(key, value)| Ok((key.clone(), value.render(variables)?)))
+                .collect(),
+        }
+    }
+}
+
+fn is_true(value: &Value) -> bool {
+    match value {
+        Value::Null => false,
+        Value::Bool(truth) => *truth,
+        Value::Number(number) => number.as_f64() != Some(0.0),
+        Value::String(text) => !text.is_empty(),
+        Value::Array(items) => !items.is_empty(),
+        Value::Object(entries) => !entries.is_empty(),
+    }
+}
+
+#[cfg(test)]
+mod tests;
