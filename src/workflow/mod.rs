@@ -31,3 +31,6 @@ pub use template::{Expression, Template, ValueTemplate, Variables};
 
 /// A first workflow, in whose comments `FILE` stands for its path.
 pub const STARTER: &str = include_str!("starter.yaml");
+
+#[cfg(test)]
+mod tests;
