@@ -3,6 +3,7 @@
 //! A tool knows nothing of the journal. The tool worker asks for approval, records the intent and
 //! the result, and decides what a crash means. A call is stopped by dropping its future.
 
+pub mod attachment;
 mod calculator;
 mod catalog;
 pub mod command;

@@ -33,9 +33,9 @@ pub fn arguments_of(tool: &str) -> Option<&'static [&'static str]> {
         "delegate_task" => &["tasks"],
         "state_get" => &["key"],
         "state_put" => &["key", "value"],
-        "read_file" => &["path", "offset", "limit"],
-        "list_files" => &["path"],
-        "search_files" => &["pattern", "path"],
+        "read_file" => &["path", "offset", "limit", "column"],
+        "list_files" => &["path", "offset"],
+        "search_files" => &["pattern", "path", "offset"],
         "write_file" => &["path", "content"],
         "patch" => &["path", "old_string", "new_string"],
         "terminal" => &["command"],
@@ -43,7 +43,7 @@ pub fn arguments_of(tool: &str) -> Option<&'static [&'static str]> {
         "calculator" => &["a", "b", "operation"],
         "clarify" => &["question"],
         "memory" => &["action", "content", "old_text"],
-        "skill_view" => &["name"],
+        "skill_view" => &["name", "file"],
         _ => return None,
     })
 }

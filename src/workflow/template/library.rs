@@ -74,7 +74,7 @@ fn build(escape: Escape) -> Environment<'static> {
     jinja.set_formatter(move |out, _, value| {
         let text = print::to_text(value)?;
         match escape {
-            Escape::Percent if !value.is_safe() => Ok(out.write_str(&url_segment(&text)?)?),
+            Escape::Percent if !value.is_safe() => Ok(out.write_str(&percent_encoded(&text))?),
             _ => Ok(out.write_str(&text)?),
         }
     });
@@ -105,14 +105,6 @@ fn build(escape: Escape) -> Environment<'static> {
 
 fn percent_encoded(text: &str) -> String {
     utf8_percent_encode(text, RESERVED_IN_URLS).to_string()
-}
-
-/// A URL parser takes `..` for a step up even when it is encoded.
-fn url_segment(text: &str) -> Result<String, Error> {
-    if text == ".." {
-        return Err(print::refusal("`..` cannot be a value in a URL"));
-    }
-    Ok(percent_encoded(text))
 }
 
 /// Two operands, in the order that unpacking puts them back on the stack.

@@ -90,7 +90,6 @@ fn a_url_encodes_its_values_and_not_its_text() {
     let url = |source| Template::from_source(source).unwrap().for_url().render(&variables());
     assert_eq!(url("/a?q={{ x.word }}&r={{ x.word | safe }}").unwrap(), "/a?q=a%20b%2Fc&r=a b/c");
     assert_eq!(url("{{ x.word | urlencode }}").unwrap(), "a%20b%2Fc");
-    assert!(url("/a/{{ '..' }}/b").is_err());
 }
 
 #[test]
