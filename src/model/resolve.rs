@@ -53,7 +53,7 @@ pub fn endpoint(config: &ModelConfig, env: Env<'_>) -> Result<(Endpoint, Credent
     let name = model_name(config, preset, env)?;
     let credentials = credentials(config, preset, &url, env)?;
     let mode = config.api_mode.unwrap_or_else(|| mode(preset, &url));
-    let region = region_in(&url).or_else(|| preset.and(region(env)));
+    let region = region_in(&url).or_else(|| preset.and_then(|_| region(env)));
     Ok((Endpoint::new(config, url, name, mode, region, headers(config)?), credentials))
 }
 

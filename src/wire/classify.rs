@@ -86,7 +86,7 @@ const STALE: &[&str] = &[
 static WINDOW: LazyLock<Sizes> = LazyLock::new(|| {
     Sizes::new(&[
         r#""n_ctx": ?#"#,
-        r"(?:context|prompt|model) (?:length|window|size|limit)(?: is only| is| of|:)? \(?#(?: tokens|[).]|$)",
+        r"(?:context|prompt|model) (?:length|window|size|limit)(?: is only| is| of|:)? \(?#(?:[^0-9a-z]|$)",
         r"> # maximum",
         r"\+ [0-9]+ > #",
         r"tokens allowed \(?#",

@@ -15,6 +15,7 @@ pub enum Quirk {
     /// Thinking takes a budget of tokens, not an effort.
     ThinkingBudget,
     NoCacheMarkers,
+    NoEncryptedReasoning,
     NoOutputSchema,
     NoReasoningReplay,
     NoStream,
@@ -29,6 +30,7 @@ const REVEALED_BY: &[(Quirk, &[&[&str]])] = &[
     (Quirk::SignatureRequired, &[&["thought_signature"], &["missing"]]),
     (Quirk::NoToolImages, &[&["image"], &["'tool'", "role tool", "tool message"]]),
     (Quirk::ThinkingBudget, &[&["adaptive", "effort parameter"]]),
+    (Quirk::NoEncryptedReasoning, &[&["encrypted content", "encrypted_content"], &["supported"]]),
     (Quirk::NoCacheMarkers, &[&["cache_control", "cachepoint", "prompt caching"]]),
     (
         Quirk::NoOutputSchema,

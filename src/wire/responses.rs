@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 
 use super::{
-    Broken, Dialect, Protocol, Request,
+    Broken, Dialect, Protocol, Quirk, Request,
     decoder::{Reader, parse, reported},
     draft::{Draft, DraftCall, Progress},
     json::{Array, CacheUse, Count, Object, Str, bytes_of, or_empty},
@@ -25,6 +25,7 @@ impl Protocol for Responses {
 
     fn write(&self, request: &Request<'_>, body: &mut Object<'_>) {
         let prompt = request.prompt;
+        let encrypts = !request.dialect.has(Quirk::NoEncryptedReasoning);
         body.set("model", request.model)
             .maybe("instructions", Some(prompt.system).filter(|system| !system.is_empty()))
             .array("input", |out| {
@@ -40,7 +41,7 @@ impl Protocol for Responses {
             .maybe("max_output_tokens", prompt.max_tokens)
             .maybe("temperature", prompt.temperature)
             .maybe("reasoning", request.reasoning_effort.map(|effort| json!({"effort": effort})))
-            .set("include", ["reasoning.encrypted_content"])
+            .maybe("include", encrypts.then_some(["reasoning.encrypted_content"]))
             .set("store", false)
             .set("stream", request.streams());
         if let Some(schema) = request.output_schema() {

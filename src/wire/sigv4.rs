@@ -80,3 +80,50 @@ fn canonical_request(request: &Signable<'_>, headers: &[(&str, String)], names: 
 fn sha256(bytes: &[u8]) -> String {
     hex::encode(digest::digest(&digest::SHA256, bytes))
 }
+
+#[cfg(test)]
+mod tests {
+    //! The expected signatures were computed by botocore 1.45.8's `SigV4Auth`.
+
+    use std::time::Duration;
+
+    use super::*;
+
+    fn authorization(url: &str, region: &str, token: Option<&str>) -> String {
+        let credentials = AwsCredentials {
+            access_key_id: Secret::new("EXAMPLEID"),
+            secret_access_key: Secret::new("example-secret"),
+            session_token: token.map(Secret::new),
+        };
+        let time = SystemTime::UNIX_EPOCH + Duration::from_secs(1_893_456_000);
+        let request =
+            Signable { url: &url.parse().unwrap(), region, body: br#"{"messages":[]}"#, time };
+        credentials.sign(&request).pop().unwrap().1
+    }
+
+    #[test]
+    fn a_model_id_with_a_colon_is_signed_as_botocore_signs_it() {
+        let model = escape("us.anthropic.claude-sonnet-4-5-20250929-v1:0");
+        let url = format!(
+            "https://bedrock-runtime.us-east-1.amazonaws.com/model/{model}/converse-stream"
+        );
+        assert_eq!(
+            authorization(&url, "us-east-1", None),
+            "AWS4-HMAC-SHA256 Credential=EXAMPLEID/20300101/us-east-1/bedrock/aws4_request, \
+             SignedHeaders=host;x-amz-date, \
+             Signature=2d46d9a6113b7c15d6e45e14d6cea76f676f73ef3481f0d5f6a8ddac9ec40e67"
+        );
+    }
+
+    #[test]
+    fn an_arn_a_port_a_query_and_a_session_token_are_signed_as_botocore_signs_them() {
+        let model = escape("arn:aws:bedrock:eu-west-1:123456789012:inference-profile/x");
+        let url = format!("http://127.0.0.1:8443/a%20b/model/{model}/converse?b=2&a=x%20y");
+        assert_eq!(
+            authorization(&url, "eu-west-1", Some("session/token+=")),
+            "AWS4-HMAC-SHA256 Credential=EXAMPLEID/20300101/eu-west-1/bedrock/aws4_request, \
+             SignedHeaders=host;x-amz-date;x-amz-security-token, \
+             Signature=8d8954700216f06f405e8372954f2caabd05e08edce3e19a79fa725210fa2af7"
+        );
+    }
+}

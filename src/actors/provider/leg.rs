@@ -201,6 +201,9 @@ impl Leg {
         let now = Instant::now();
         self.keys.refused(self.last.slot, now);
         self.refused_keys.push(self.last.slot);
+        if !self.keys.has_fresh_key(now) {
+            self.provider.divert();
+        }
         self.keys.pick(&self.refused_keys, now).map_or(Step::Spent, |_| Step::Again)
     }
 
@@ -241,6 +244,9 @@ impl Leg {
         match denied {
             Denied::Diverted if self.provider.is_down() => {
                 Fault::new(FaultClass::Transient, "other requests to it keep failing")
+            }
+            Denied::Diverted if !self.keys.has_fresh_key(Instant::now()) => {
+                Fault::new(FaultClass::Unauthorized, "it has refused every key")
             }
             Denied::Diverted => Fault::new(FaultClass::Throttled, words),
             Denied::OutOfPatience => Fault::new(

@@ -130,10 +130,15 @@ impl Provider {
         if after != before {
             self.metrics.breaker(after);
             if after == BreakerState::Open {
-                self.gate.lock().divert(Instant::now());
+                self.divert();
             }
         }
         result
+    }
+
+    /// Sends the waiters who have another model to try back to choose again.
+    pub fn divert(&self) {
+        self.gate.lock().divert(Instant::now());
     }
 
     /// While the actor restarts the message is lost, but the new actor looks at the queue first.

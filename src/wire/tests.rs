@@ -1,1 +1,0 @@
-//! Properties of every API mode.
