@@ -42,6 +42,7 @@ fn unavailable(cause: impl std::fmt::Display) -> Error {
 }
 
 fn tls() -> Result<ClientConfig, rustls::Error> {
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but is quick to build")]
     let crypto = Arc::new(rustls::crypto::ring::default_provider());
     let roots = SystemRoots { crypto: Arc::clone(&crypto), verifier: OnceLock::new() };
     let mut config = ClientConfig::builder_with_provider(crypto)

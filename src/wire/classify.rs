@@ -86,9 +86,9 @@ const STALE: &[&str] = &[
 static WINDOW: LazyLock<Sizes> = LazyLock::new(|| {
     Sizes::new(&[
         r#""n_ctx": ?#"#,
+        r"\+ [0-9]+ > #",
         r"(?:context|prompt|model) (?:length|window|size|limit)(?: is only| is| of|:)? \(?#(?:[^0-9a-z]|$)",
         r"> # maximum",
-        r"\+ [0-9]+ > #",
         r"tokens allowed \(?#",
         r"# maximum context length",
         r"\(tpm\): limit #",
@@ -153,7 +153,7 @@ fn too_long(text: &str) -> FaultClass {
     }
 }
 
-/// Ways of stating one size. In each pattern, `#` stands for the number.
+/// Ways of stating one size, tried in order. In each pattern, `#` stands for the number.
 struct Sizes(Vec<Regex>);
 
 impl Sizes {
