@@ -64,7 +64,8 @@ async fn ask(
 ) -> JoinHandle<Result<Reply, Fault>> {
     let mut route = providers.route(model).await.unwrap();
     let roles = [Message::user, Message::assistant].into_iter().cycle();
-    let messages: Vec<_> = roles.zip(texts.iter().copied()).map(|(role, text)| role(text)).collect();
+    let messages: Vec<_> =
+        roles.zip(texts.iter().copied()).map(|(role, text)| role(text)).collect();
     let task = tokio::spawn(async move {
         let prompt = Prompt {
             system: &"".into(),
