@@ -148,3 +148,21 @@ fn the_editors_schema_agrees_with_the_loader_on_keys() {
         assert!(!validator.is_valid(&as_json(&SAMPLE.replace(old, new))), "{new}");
     }
 }
+
+#[test]
+fn the_reference_names_every_key() {
+    fn keys_in(schema: &serde_json::Value, keys: &mut Vec<String>) {
+        keys.extend(
+            schema["properties"].as_object().into_iter().flatten().map(|(key, _)| key.clone()),
+        );
+        let fields = schema.as_object().into_iter().flat_map(|fields| fields.values());
+        fields
+            .chain(schema.as_array().into_iter().flatten())
+            .for_each(|inner| keys_in(inner, keys));
+    }
+    let mut keys = Vec::new();
+    keys_in(&json_schema(), &mut keys);
+    assert!(keys.len() > 100);
+    keys.retain(|key| !include_str!("../../../docs/workflows.md").contains(&format!("`{key}`")));
+    assert_eq!(keys, [""; 0]);
+}
