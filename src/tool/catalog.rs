@@ -16,13 +16,15 @@ use super::{
 };
 use crate::{
     types::{CallResult, Effect, Result, ToolSpec, clip},
-    workflow::ToolDef,
+    workflow::{
+        ToolDef,
+        suggest::{excerpt, listed, nearest},
+    },
 };
 
 const MOST_OFFERED_WHOLE: usize = 15;
 const MOST_RELEVANT: usize = 10;
 const MOST_FOUND: usize = 5;
-const MOST_NAMED: usize = 40;
 const USE_TOOL: &str = "use_tool";
 
 pub struct Catalog {
@@ -94,20 +96,13 @@ impl Catalog {
     }
 
     fn unknown(&self, name: &str) -> String {
-        let name = clip(name, 100);
-        if self.tools.is_empty() {
-            return format!("unknown tool `{name}`. You have no tools; answer in words.");
-        }
-        let likeness = |known: &str| strsim::jaro_winkler(&name.to_lowercase(), known);
-        let mut known: Vec<_> = self.tools.keys().map(String::as_str).collect();
-        known.sort_by(|a, b| likeness(b).total_cmp(&likeness(a)));
-        known.truncate(MOST_NAMED);
-        let nearest = known.first().filter(|nearest| likeness(nearest) > 0.8);
-        let guess =
-            nearest.map(|nearest| format!(" Did you mean `{nearest}`?")).unwrap_or_default();
-        let more =
-            if self.tools.len() > MOST_NAMED { ", and more that tool_search finds" } else { "" };
-        format!("unknown tool `{name}`.{guess} The tools are: {}{more}.", known.join(", "))
+        let known = || self.tools.keys().map(String::as_str);
+        let guess = nearest(name, known()).map(|meant| format!(" Did you mean `{meant}`?"));
+        let choices = match listed(known()) {
+            none if none.is_empty() => "You have no tools; answer in words".into(),
+            names => format!("The tools are {names}"),
+        };
+        format!("unknown tool `{}`.{} {choices}.", excerpt(name), guess.unwrap_or_default())
     }
 }
 

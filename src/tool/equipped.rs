@@ -82,17 +82,10 @@ impl Equipped {
         self.tool.approval_caveat()
     }
 
-    /// Checks `arguments` against the tool's schema. Null may stand for an absent argument.
+    /// Checks `arguments` against the tool's schema.
     pub fn conform(&self, arguments: Value) -> Result<Value, String> {
-        let without_nulls = (arguments.as_object())
-            .filter(|fields| fields.values().any(Value::is_null))
-            .map(|fields| fields.clone().into_iter().filter(|(_, value)| !value.is_null()));
-        let shape = &self.def.args;
-        shape.conform(arguments).or_else(|why| {
-            without_nulls
-                .and_then(|fields| shape.conform(Value::Object(fields.collect())).ok())
-                .ok_or_else(|| format!("bad arguments for `{}`: {why}", self.name()))
-        })
+        let bad = |why| format!("bad arguments for `{}`: {why}", self.name());
+        self.def.args.conform(arguments).map_err(bad)
     }
 
     /// Calls the tool with arguments that conform.
@@ -134,17 +127,14 @@ impl Equipped {
 
     fn judge(&self, result: CallResult) -> Result<CallResult, Failure> {
         let Some(returns) = &self.def.returns else { return Ok(result) };
-        let text = result.text.plain().into_owned();
-        match returns.read(&text) {
-            Err(why) if returns.conform(text.as_str().into()).is_err() => {
-                Err(Failure::failed(format!(
-                    "`{}` ran, but its result is not what it should return: {why}\n{}",
-                    self.name(),
-                    clip(&text, 1_000)
-                )))
-            }
-            _ => Ok(result),
-        }
+        let text = result.text.plain();
+        returns.read(&text).map_err(|why| {
+            let (name, text) = (self.name(), clip(&text, 1_000));
+            Failure::failed(format!(
+                "`{name}` ran, but did not return what it should: {why}\n{text}"
+            ))
+        })?;
+        Ok(result)
     }
 
     /// How long to wait before trying again, if at all.

@@ -217,7 +217,6 @@ fn make(name: &str, def: &ToolDef, environment: Environment<'_>) -> Result<Optio
         (None, "calculator") => Arc::new(Calculator::new()),
         (None, "http_request") => Arc::new(HttpRequest::new(def)?),
         (None, "terminal") => Arc::new(Terminal::new(def, env()?)),
-        (None, "todo") => Arc::new(Todo::new()),
         (None, _) => match FileTool::named(name) {
             Some(tool) => Arc::new(tool),
             None => return Ok(None),

@@ -23,7 +23,10 @@ pub struct Address {
 }
 
 #[derive(Default)]
-pub struct Servers(Mutex<HashMap<(Arc<Address>, PathBuf), Arc<Slot>>>);
+pub struct Servers(Mutex<HashMap<Key, Arc<Slot>>>);
+
+/// A server, and the work directory that it runs in.
+type Key = (Arc<Address>, PathBuf);
 
 #[derive(Default)]
 struct Slot {

@@ -35,7 +35,6 @@ enum Names {
 
 /// The header and the body, or a line number and what is wrong there.
 pub fn split(text: &str) -> Result<(Header, String), (u64, String)> {
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let lines: Vec<_> = text.lines().collect();
     let is_fence = |line: &&str| line.trim_end() == "---";
     let open = lines.iter().position(|line| !line.trim().is_empty());

@@ -20,7 +20,10 @@ use super::{
     files::{read_regular, text_of},
     parse, spec,
 };
-use crate::types::{CallResult, Effect, Error, Result, ToolSpec};
+use crate::{
+    types::{CallResult, Effect, Error, Result, ToolSpec},
+    workflow::decode_text,
+};
 use header::Header;
 
 const FILE_NAMES: [&str; 2] = ["SKILL.md", "skill.md"];
@@ -86,7 +89,8 @@ impl Skills {
         let bad =
             |line: u64, why: &str| Error::invalid(format!("{}:{line}: {why}", file.display()));
         let bytes = std::fs::read(file).map_err(|why| bad(1, &why.to_string()))?;
-        let text = text_of(&bytes).ok_or_else(|| bad(1, "this is not text; save it as UTF-8"))?;
+        let text = decode_text(&bytes)
+            .map_err(|why| Error::invalid(format!("{}:{why}", file.display())))?;
         let (header, body) = header::split(&text).map_err(|(line, why)| bad(line, &why))?;
         let folder = file.parent().unwrap_or(file).to_owned();
         let folder_name = || folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
