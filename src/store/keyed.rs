@@ -38,6 +38,14 @@ pub trait Keyed: Send + Sync {
         value: Option<String>,
     ) -> BoxFuture<'a, Result<bool>>;
 
+    /// Writes or deletes, whatever the key holds.
+    fn set_raw<'a>(
+        &'a self,
+        space: Space,
+        key: &'a str,
+        value: Option<String>,
+    ) -> BoxFuture<'a, Result<()>>;
+
     /// Up to `limit` keys that begin with `prefix` and sort after `after`, in byte order.
     fn list_raw<'a>(
         &'a self,
@@ -68,22 +76,12 @@ impl dyn Keyed + '_ {
         self.swap_raw(space, key, expected, Some(json)).await
     }
 
-    /// Writes `value` whatever the key holds.
     pub async fn put<T: Serialize + Sync>(&self, space: Space, key: &str, value: &T) -> Result<()> {
-        let mut expected = None;
-        while !self.swap(space, key, expected, value).await? {
-            expected = self.get_raw(space, key).await?.map(|stored| stored.revision);
-        }
-        Ok(())
+        self.set_raw(space, key, Some(serde_json::to_string(value).map_err(Error::storage)?)).await
     }
 
     pub async fn remove(&self, space: Space, key: &str) -> Result<()> {
-        while let Some(stored) = self.get_raw(space, key).await? {
-            if self.swap_raw(space, key, Some(stored.revision), None).await? {
-                break;
-            }
-        }
-        Ok(())
+        self.set_raw(space, key, None).await
     }
 
     /// One page of [`Keyed::list_raw`].

@@ -1,5 +1,81 @@
 //! Where runs are kept: an append-only log for each, and keyed values with compare-and-swap.
+//!
+//! The log is the only truth about a run. Its entries become durable in order, so what survives a
+//! crash is always a beginning of it. One process at a time may append to it.
 
+pub mod inbox;
+mod index;
+mod journal;
 mod keyed;
+mod progress;
+mod sqlite;
 
+use std::{
+    sync::Arc,
+    time::{SystemTime, UNIX_EPOCH},
+};
+
+use futures_util::future::BoxFuture;
+
+pub use index::{Among, Listing, list_runs};
+pub use journal::Journal;
 pub use keyed::{Keyed, Revision, Space, Stored};
+pub use progress::Progress;
+pub use sqlite::Sqlite;
+
+use crate::types::{Entry, Error, Record, Result, RunId, Scope};
+
+pub trait Store: Send + Sync {
+    fn keyed(&self) -> Arc<dyn Keyed>;
+
+    /// Becomes the run's one owner, or returns `None` if a live owner has it. The claim ends with
+    /// its log, or with its process.
+    fn claim<'a>(&'a self, run: &'a RunId) -> BoxFuture<'a, Result<Option<Claim>>>;
+
+    fn is_claimed<'a>(&'a self, run: &'a RunId) -> BoxFuture<'a, Result<bool>>;
+
+    /// The durable entries after number `after`, of one scope or of all.
+    fn read<'a>(
+        &'a self,
+        run: &'a RunId,
+        after: u64,
+        scope: Option<&'a Scope>,
+    ) -> BoxFuture<'a, Result<Vec<Entry>>>;
+
+    /// Deletes the entries of a run that the caller has claimed.
+    fn erase<'a>(&'a self, run: &'a RunId) -> BoxFuture<'a, Result<()>>;
+}
+
+pub struct Claim {
+    pub log: Box<dyn Log>,
+    /// All that the run has recorded so far.
+    pub entries: Vec<Entry>,
+}
+
+/// The right to append to one run. Dropping it gives the claim up, without waiting.
+pub trait Log: Send + Sync {
+    /// Queues an entry. It becomes durable soon, and at once if someone syncs.
+    fn append(&self, entry: &Entry);
+
+    /// Waits until all that was appended is durable. After one failure, nothing more is stored and
+    /// every sync fails, so an owner that has lost its claim can start no effect.
+    fn sync(&self) -> BoxFuture<'_, Result<()>>;
+
+    /// Syncs and gives the claim up.
+    fn release(&self) -> BoxFuture<'_, Result<()>>;
+}
+
+/// Milliseconds since 1970.
+pub fn now() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
+}
+
+fn encode(records: &[Record]) -> Result<String> {
+    serde_json::to_string(records)
+        .map_err(|why| Error::storage(format!("a record cannot be stored: {why}")))
+}
+
+fn decode(run: &RunId, seq: u64, json: &[u8]) -> Result<Vec<Record>> {
+    serde_json::from_slice(json)
+        .map_err(|why| Error::storage(format!("entry {seq} of run {run} is damaged: {why}")))
+}

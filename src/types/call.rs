@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Image, Text};
 
+/// The most of one result that a model is shown.
+pub const MAX_RESULT_CHARS: usize = 16_000;
+
 /// The version of each shared resource (`state:KEY`, `file:PATH`) that one agent has seen.
 pub type Seen = BTreeMap<String, String>;
 

@@ -24,6 +24,11 @@ impl RunId {
         Ok(Self(id.into()))
     }
 
+    /// The name under which something that is no run is claimed. No run can have it.
+    pub fn reserved(kind: &str, name: &str) -> Self {
+        Self(format!("\t{kind}/{name}").into())
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -54,6 +59,12 @@ impl Scope {
 
     pub fn parent(&self) -> Option<Self> {
         (!self.is_root()).then(|| self.0.rsplit_once('/').map_or("", |(up, _)| up).into())
+    }
+
+    /// Whether `other` is this scope or lies below it.
+    pub fn contains(&self, other: &Self) -> bool {
+        let below = other.0.strip_prefix(&*self.0);
+        self.is_root() || below.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     }
 
     pub fn is_root(&self) -> bool {

@@ -1,0 +1,119 @@
+//! Who is alive in a home. Each process locks one file, and the system unlocks it when the process
+//! dies, so a claim needs no heartbeat and never goes stale.
+
+use std::{
+    collections::HashSet,
+    fs::{self, DirBuilder, File, OpenOptions, TryLockError},
+    io,
+    path::{Path, PathBuf},
+};
+
+use parking_lot::Mutex;
+
+use crate::types::{Error, Result, RunId};
+
+const FOLDER: &str = "owners";
+const SETUP_LOCK: &str = "setup.lock";
+
+pub struct Owners {
+    folder: PathBuf,
+    token: String,
+    _alive: File,
+    /// The runs that this process holds now. Its rows in `claims` may lag behind.
+    held: Mutex<HashSet<RunId>>,
+}
+
+impl Owners {
+    pub fn join(home: &Path) -> Result<Self> {
+        let folder = home.join(FOLDER);
+        let token = format!("{}-{:016x}", std::process::id(), fastrand::u64(..));
+        let join = || {
+            private_folder(&folder)?;
+            let _alone = lock(&folder.join(SETUP_LOCK))?;
+            let alive = lock(&folder.join(&token))?;
+            sweep(&folder, &token)?;
+            io::Result::Ok(alive)
+        };
+        let alive = join().map_err(|why| {
+            Error::storage(format!(
+                "cannot use {} as the home: {why}. Set PETASOS_HOME to a folder that you can write",
+                home.display()
+            ))
+        })?;
+        Ok(Self { folder, token, _alive: alive, held: Mutex::default() })
+    }
+
+    /// Runs `work` while no other process is setting the home up.
+    pub fn alone<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let _alone = lock(&self.folder.join(SETUP_LOCK)).map_err(Error::storage)?;
+        work()
+    }
+
+    pub fn token(&self) -> &str {
+        &self.token
+    }
+
+    pub fn is_alive(&self, token: &str) -> bool {
+        is_locked(&self.folder.join(token))
+    }
+
+    /// Says whether this process did not hold `run` already.
+    pub fn hold(&self, run: &RunId) -> bool {
+        self.held.lock().insert(run.clone())
+    }
+
+    pub fn holds(&self, run: &RunId) -> bool {
+        self.held.lock().contains(run)
+    }
+
+    pub fn let_go(&self, run: &RunId) {
+        self.held.lock().remove(run);
+    }
+}
+
+impl Drop for Owners {
+    fn drop(&mut self) {
+        // The next process to join sweeps up whatever cannot be removed now.
+        let _ = fs::remove_file(self.folder.join(&self.token));
+    }
+}
+
+fn lock(path: &Path) -> io::Result<File> {
+    let file = private_file(path)?;
+    file.lock()?;
+    Ok(file)
+}
+
+/// In doubt it says yes: taking a live process's run would be the worse mistake.
+fn is_locked(path: &Path) -> bool {
+    match File::open(path).map(|file| file.try_lock_shared()) {
+        Ok(Ok(())) => false,
+        Ok(Err(TryLockError::WouldBlock | TryLockError::Error(_))) => true,
+        Err(error) => error.kind() != io::ErrorKind::NotFound,
+    }
+}
+
+/// Removes the files of processes that were killed.
+fn sweep(folder: &Path, own: &str) -> io::Result<()> {
+    for file in fs::read_dir(folder)?.flatten() {
+        if file.file_name() != SETUP_LOCK && file.file_name() != own && !is_locked(&file.path()) {
+            let _ = fs::remove_file(file.path());
+        }
+    }
+    Ok(())
+}
+
+fn private_folder(path: &Path) -> io::Result<()> {
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(path)
+}
+
+/// Opens a file without changing it, or creates it for its user alone.
+pub fn private_file(path: &Path) -> io::Result<File> {
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.read(true).write(true).create(true).truncate(false).open(path)
+}

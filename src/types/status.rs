@@ -1,0 +1,116 @@
+//! How far a run, a step or an agent has come, and how it ended.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// Where a run, a step or an agent stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Status {
+    /// It has not begun.
+    Pending,
+    /// A live process is working on it.
+    Running,
+    /// It cannot go on until a person decides something.
+    Waiting,
+    /// Its process was stopped or killed. It can be resumed.
+    Interrupted,
+    /// It did its work.
+    Completed,
+    /// A step whose condition was false, or whose needs were all skipped.
+    Skipped,
+    /// It ran out of budget. A larger budget takes it up again.
+    Exhausted,
+    /// It met an error. It can be resumed once the cause is mended.
+    Failed,
+    /// Someone ended it for good.
+    Cancelled,
+}
+
+impl Status {
+    /// The word that JSON, metrics and the command use.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::Running => "running",
+            Self::Waiting => "waiting",
+            Self::Interrupted => "interrupted",
+            Self::Completed => "completed",
+            Self::Skipped => "skipped",
+            Self::Exhausted => "exhausted",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+        }
+    }
+
+    /// Whether it reached an end, good or bad, rather than being on its way to one.
+    pub fn is_finished(self) -> bool {
+        !matches!(self, Self::Pending | Self::Running | Self::Waiting | Self::Interrupted)
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+/// How a run, a step or a conversation stopped.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ending {
+    pub status: Status,
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub output: Value,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub obstacle: Option<Obstacle>,
+}
+
+/// A cause of stopping that lies outside one run, and so would stop its fellows too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Obstacle {
+    /// No model has credit or a valid key.
+    NoCredit,
+    /// The cap that it shares with other runs is spent.
+    SharedCap,
+    /// The journal cannot be written.
+    Storage,
+}
+
+impl Ending {
+    pub fn new(status: Status) -> Self {
+        Self { status, output: Value::Null, error: None, obstacle: None }
+    }
+
+    pub fn completed(output: impl Into<Value>) -> Self {
+        Self { output: output.into(), ..Self::new(Status::Completed) }
+    }
+
+    pub fn failed(error: impl fmt::Display) -> Self {
+        Self { error: Some(error.to_string()), ..Self::new(Status::Failed) }
+    }
+
+    pub fn exhausted(output: impl Into<Value>, why: impl fmt::Display) -> Self {
+        Self { output: output.into(), error: Some(why.to_string()), ..Self::new(Status::Exhausted) }
+    }
+
+    pub fn because_of(self, obstacle: Obstacle) -> Self {
+        Self { obstacle: Some(obstacle), ..self }
+    }
+
+    /// Whether resuming after this ending tries the failed or exhausted work again.
+    pub fn calls_for_retry(&self) -> bool {
+        matches!(self.status, Status::Failed | Status::Exhausted)
+            && self.obstacle != Some(Obstacle::SharedCap)
+    }
+
+    /// Puts `place` in front of the error, if there is one.
+    pub fn within(self, place: impl fmt::Display) -> Self {
+        Self { error: self.error.map(|error| format!("{place}: {error}")), ..self }
+    }
+}
