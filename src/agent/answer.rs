@@ -1,0 +1,107 @@
+//! Deciding whether a reply without calls ends the conversation, or goes back to the model.
+
+use super::{Machine, Rules};
+use crate::types::{Ending, Finish, Nudge, Record, Text, clip};
+
+const MAX_CONTINUATIONS: u8 = 3;
+const MAX_MISMATCHES: u8 = 3;
+const MAX_TOOL_REMINDERS: u8 = 2;
+const QUOTED_CHARS: usize = 500;
+
+const CONTINUE: &str = "Your answer was cut off by the output limit. Go on from exactly where it stopped, repeating nothing.";
+const USE_TOOL: &str =
+    "Do not answer from memory. Call one of your tools first, and answer from its result.";
+
+/// The newest answer, and how often answers have been sent back.
+#[derive(Clone, Debug, Default)]
+pub struct Answer {
+    /// Several, if it was cut off and continued.
+    parts: Vec<Text>,
+    finish: Finish,
+    is_closing: bool,
+    is_continuing: bool,
+    continuations: u8,
+    mismatches: u8,
+    tool_reminders: u8,
+}
+
+impl Answer {
+    pub fn replied(&mut self, text: &Text, finish: Finish, is_closing: bool) {
+        if !std::mem::take(&mut self.is_continuing) {
+            self.parts.clear();
+            self.continuations = 0;
+        }
+        self.parts.push(text.clone());
+        (self.finish, self.is_closing) = (finish, is_closing);
+    }
+
+    pub fn nudged(&mut self, why: Nudge) {
+        match why {
+            Nudge::Continue => {
+                self.is_continuing = true;
+                self.continuations += 1;
+            }
+            Nudge::Mismatch => self.mismatches += 1,
+            Nudge::UseTool => self.tool_reminders += 1,
+            Nudge::Rework => self.forgive(),
+            Nudge::Resume => {}
+        }
+    }
+
+    pub fn forgive(&mut self) {
+        (self.continuations, self.mismatches) = (0, 0);
+    }
+
+    pub fn is_continuing(&self) -> bool {
+        self.is_continuing
+    }
+
+    pub fn text(&self) -> String {
+        self.parts.iter().map(Text::plain).collect()
+    }
+}
+
+pub fn judge(machine: &Machine, rules: &Rules<'_>) -> Record {
+    let answer = &machine.answer;
+    let text = answer.text();
+    let close = |ending| Record::Closed(Box::new(ending));
+    let nudge = |why, text: &str| Record::Nudged { why, text: text.into() };
+    if answer.is_closing {
+        return close(Ending::exhausted(text, "the budget ran out before the work was done"));
+    }
+    match answer.finish {
+        Finish::Refused => {
+            return close(Ending::failed(format!(
+                "the model refused: {}",
+                clip(&text, QUOTED_CHARS)
+            )));
+        }
+        Finish::CutOff if answer.continuations < MAX_CONTINUATIONS => {
+            return nudge(Nudge::Continue, CONTINUE);
+        }
+        Finish::CutOff => {
+            return close(Ending::failed(format!(
+                "the answer was still cut off by the output limit after {MAX_CONTINUATIONS} \
+                 continuations; raise the model's `max_tokens`"
+            )));
+        }
+        Finish::Complete => {}
+    }
+    let owes_a_call =
+        rules.settings.require_tool && machine.has_tools() && !machine.has_used_a_tool();
+    if owes_a_call && answer.tool_reminders < MAX_TOOL_REMINDERS {
+        return nudge(Nudge::UseTool, USE_TOOL);
+    }
+    match (rules.read_answer)(&text) {
+        Ok(output) => close(Ending::completed(output)),
+        Err(why) if answer.mismatches < MAX_MISMATCHES => nudge(
+            Nudge::Mismatch,
+            &format!(
+                "That answer does not fit the schema: {why}\nReply again with the JSON alone."
+            ),
+        ),
+        Err(why) => close(Ending::failed(format!(
+            "the answer did not fit its type after {MAX_MISMATCHES} corrections: {why}"
+        ))),
+    }
+}

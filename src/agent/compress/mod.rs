@@ -1,0 +1,207 @@
+//! Keeping a history inside the model's window: prune, then summarise, then cut.
+//!
+//! A history is only ever divided just before an assistant's message, so no call loses its result.
+//! The newest turn, which holds what the model has not seen, is never removed. Compression is
+//! seldom and deep, because each one costs the provider's prompt cache.
+
+mod draft;
+mod summary;
+
+pub use summary::SummaryRequest;
+
+use self::draft::Draft;
+use super::Machine;
+use crate::types::{ContextSettings, Record, Strategy};
+
+const DEFAULT_THRESHOLD: f64 = 0.5;
+const DEFAULT_KEEP_TOKENS: u64 = 20_000;
+const DEFAULT_SLIDING_TURNS: usize = 10;
+/// Past this share of the window a history shrinks by any means.
+const BACKSTOP: f64 = 0.85;
+/// Pruning is enough if it brings a history down to this share of the threshold.
+const DEEP_ENOUGH: f64 = 0.75;
+/// Below the backstop, a compression must free this share of the window to be worth its cost.
+const WORTHWHILE: f64 = 0.05;
+/// The share of the threshold from which an agent is told that compression is near.
+const NEAR: f64 = 0.8;
+/// A prompt must leave at least this much of the window for the reply.
+const LEAST_REPLY_TOKENS: u64 = 32;
+
+/// The room that the next request has.
+#[derive(Clone, Copy, Debug)]
+pub struct Room<'a> {
+    pub settings: &'a ContextSettings,
+    pub window: u64,
+    /// The output cap, if one is configured.
+    pub reply: Option<u64>,
+    pub pressure: Pressure,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Pressure {
+    #[default]
+    Normal,
+    /// The summariser failed, so it is left alone until the backstop.
+    NoSummariser,
+    /// The provider refused the request as too long, whatever the estimate says.
+    Refused,
+}
+
+#[derive(Debug)]
+pub enum Plan {
+    Fits,
+    Rewrite(Vec<Record>),
+    /// Ask for a summary, and give the answer to [`Machine::summarised`].
+    Summarise(SummaryRequest),
+    /// Not even the system prompt and the task fit.
+    Impossible(String),
+}
+
+impl Machine {
+    pub fn plan_compression(&self, room: &Room<'_>) -> Plan {
+        let tokens = self.estimated_tokens();
+        let marks = Marks::new(room, tokens);
+        let has_too_many_turns = room.settings.strategy == Strategy::Summary
+            && room.pressure != Pressure::NoSummariser
+            && room.settings.window.is_some_and(|turns| self.turns() > turns);
+        if tokens < marks.trigger && !has_too_many_turns {
+            return Plan::Fits;
+        }
+        let draft = Draft::new(self, room);
+        let least = draft.least_tokens();
+        if least + LEAST_REPLY_TOKENS > room.window {
+            return Plan::Impossible(format!(
+                "the instructions, the tools and the task take about {least} tokens, and the model's \
+                 context window is {}. Shorten them, or use a model with a larger `context_window`",
+                room.window
+            ));
+        }
+        match room.settings.strategy {
+            Strategy::SlidingWindow => slide(draft, room, &marks),
+            Strategy::Summary if has_too_many_turns => {
+                let turns = room.settings.window.unwrap_or(0) / 2;
+                let tail = draft.tail_within(marks.keep).max(draft.tail_of(turns));
+                Plan::Summarise(draft.summary_request(tail))
+            }
+            Strategy::Summary => prune_or_summarise(draft, &marks),
+        }
+    }
+
+    /// The records that follow the summariser's answer, or its failure.
+    pub fn summarised(
+        &self,
+        room: &Room<'_>,
+        request: &SummaryRequest,
+        summary: Result<&str, &str>,
+    ) -> Vec<Record> {
+        let marks = Marks::new(room, self.estimated_tokens());
+        let mut draft = Draft::new(self, room);
+        let warning = match summary {
+            Ok(summary) => {
+                draft.remove_before(request.tail, Some(summary));
+                None
+            }
+            Err(why) if self.estimated_tokens() >= marks.ceiling => {
+                draft.remove_before(request.tail, None);
+                Some(format!(
+                    "the summariser failed, so older turns were dropped without a summary: {why}"
+                ))
+            }
+            Err(why) => {
+                draft.prune_before(request.tail);
+                Some(format!("the summariser failed, so only old results were pruned: {why}"))
+            }
+        };
+        draft.cut_to(marks.ceiling);
+        draft.finish().into_iter().chain(warning.map(Record::Warned)).collect()
+    }
+
+    /// Cuts `bytes` from what the model has not been sent yet, if that much is there.
+    pub fn cut_unsent(&self, room: &Room<'_>, bytes: u64) -> Option<Record> {
+        let mut draft = Draft::new(self, room);
+        draft.cut_unsent(bytes).then(|| draft.finish()).flatten()
+    }
+
+    pub fn is_near_compression(&self, room: &Room<'_>) -> bool {
+        let tokens = self.estimated_tokens();
+        let is_last_turn = room.settings.strategy == Strategy::Summary
+            && room.settings.window.is_some_and(|turns| self.turns() >= turns);
+        is_last_turn || tokens >= share(Marks::new(room, tokens).trigger, NEAR)
+    }
+
+    fn turns(&self) -> usize {
+        draft::turn_starts(self.messages()).count()
+    }
+}
+
+/// The sizes, in tokens, at which things happen.
+struct Marks {
+    trigger: u64,
+    ceiling: u64,
+    keep: u64,
+    worthwhile: u64,
+    now: u64,
+}
+
+impl Marks {
+    fn new(room: &Room<'_>, now: u64) -> Self {
+        let Room { settings, window, .. } = *room;
+        let for_reply = room.reply.unwrap_or(0).min(window / 2);
+        let mut ceiling = share(window, BACKSTOP).min(window - for_reply);
+        let mut trigger = share(window, settings.threshold.unwrap_or(DEFAULT_THRESHOLD));
+        match room.pressure {
+            Pressure::Normal => {}
+            Pressure::NoSummariser => trigger = ceiling,
+            Pressure::Refused => ceiling = ceiling.min(share(now, DEEP_ENOUGH)),
+        }
+        let trigger = trigger.min(ceiling);
+        let keep = settings.keep_tokens.unwrap_or(DEFAULT_KEEP_TOKENS.min(window / 5));
+        Self {
+            trigger,
+            ceiling,
+            keep: keep.min(share(trigger, DEEP_ENOUGH)),
+            worthwhile: share(window, WORTHWHILE),
+            now,
+        }
+    }
+
+    fn is_urgent(&self) -> bool {
+        self.now >= self.ceiling
+    }
+}
+
+fn share(tokens: u64, fraction: f64) -> u64 {
+    (tokens as f64 * fraction) as u64
+}
+
+fn slide(mut draft: Draft<'_>, room: &Room<'_>, marks: &Marks) -> Plan {
+    let mut tail = draft.tail_of(room.settings.window.unwrap_or(DEFAULT_SLIDING_TURNS));
+    if draft.tokens_without(tail) >= marks.ceiling {
+        tail = tail.max(draft.tail_within(marks.keep));
+    }
+    draft.remove_before(tail, None);
+    finish(draft, marks)
+}
+
+fn prune_or_summarise(mut draft: Draft<'_>, marks: &Marks) -> Plan {
+    let tail = draft.tail_within(marks.keep);
+    let at_best = draft.tokens_without(tail);
+    let gain = marks.now.saturating_sub(at_best);
+    // With a large task no compression gets below the threshold, and each turn would try again.
+    let is_futile = at_best >= marks.trigger || gain < marks.worthwhile.min(marks.trigger / 4);
+    if is_futile && !marks.is_urgent() {
+        return Plan::Fits;
+    }
+    let request = draft.summary_request(tail);
+    draft.prune_before(tail);
+    if draft.tokens() <= share(marks.trigger, DEEP_ENOUGH) || !request.has_turns() {
+        finish(draft, marks)
+    } else {
+        Plan::Summarise(request)
+    }
+}
+
+fn finish(mut draft: Draft<'_>, marks: &Marks) -> Plan {
+    draft.cut_to(marks.ceiling);
+    draft.finish().map_or(Plan::Fits, |record| Plan::Rewrite(vec![record]))
+}

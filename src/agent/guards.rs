@@ -1,0 +1,110 @@
+//! Stopping an agent that gets nowhere: bad calls, failing calls, and going in circles.
+
+use std::{
+    collections::VecDeque,
+    hash::{DefaultHasher, Hash, Hasher},
+};
+
+use serde_json::Value;
+
+use super::OpenCall;
+use crate::types::{AgentSettings, Ending, Note, Record, Text, Verdict, clip};
+
+const MAX_INVALID_REPLIES: u32 = 3;
+const MAX_FAILED_CALLS: u32 = 8;
+const LONGEST_CYCLE: usize = 3;
+const ROUNDS_BEFORE_NOTE: usize = 3;
+const ROUNDS_BEFORE_STOP: usize = 5;
+const QUOTED_CHARS: usize = 500;
+
+const LOOP_NOTE: &str = "[LOOP: You have made the same calls with the same results three times. \
+                         Try something else, or answer with what you have.]";
+
+#[derive(Clone, Debug, Default)]
+pub struct Guards {
+    invalid_replies: u32,
+    failed_calls: u32,
+    last_error: Text,
+    has_succeeded: bool,
+    /// A hash of each recent reply's calls and results, newest first.
+    recent: VecDeque<u64>,
+}
+
+impl Guards {
+    /// Takes in a reply whose calls have all ended.
+    pub fn observe(&mut self, calls: &[OpenCall]) {
+        let mut hasher = DefaultHasher::new();
+        let mut is_all_invalid = true;
+        for open in calls {
+            let Some(result) = &open.result else { continue };
+            (&open.call.name, canonical(&open.call.arguments), result.text.literal())
+                .hash(&mut hasher);
+            is_all_invalid &= result.verdict == Verdict::Invalid;
+            match result.verdict {
+                Verdict::Ok => (self.failed_calls, self.has_succeeded) = (0, true),
+                Verdict::Conflict => {}
+                Verdict::Invalid | Verdict::Failed => {
+                    self.failed_calls += 1;
+                    self.last_error = result.condensed.as_ref().unwrap_or(&result.text).clone();
+                }
+            }
+        }
+        self.invalid_replies = if is_all_invalid { self.invalid_replies + 1 } else { 0 };
+        self.recent.truncate(LONGEST_CYCLE * ROUNDS_BEFORE_STOP - 1);
+        self.recent.push_front(hasher.finish());
+    }
+
+    /// Gives the agent a clean slate.
+    pub fn forgive(&mut self) {
+        *self = Self { has_succeeded: self.has_succeeded, ..Self::default() };
+    }
+
+    pub fn has_succeeded(&self) -> bool {
+        self.has_succeeded
+    }
+
+    /// The record that stops or warns the agent, if one is due.
+    pub fn object(&self, settings: &AgentSettings, notes: &[Note]) -> Option<Record> {
+        let stop = |why: String| Some(Record::Closed(Box::new(Ending::failed(why))));
+        let last_error = || clip(&self.last_error.plain(), QUOTED_CHARS).into_owned();
+        let rounds = if settings.loop_guard { self.rounds() } else { 0 };
+        if self.invalid_replies >= MAX_INVALID_REPLIES {
+            let count = self.invalid_replies;
+            stop(format!(
+                "{count} replies in a row made only invalid calls; the last got {}",
+                last_error()
+            ))
+        } else if rounds >= ROUNDS_BEFORE_STOP {
+            stop(format!(
+                "the agent is in a loop: it made the same calls with the same results {rounds} times. \
+                 If it is meant to poll, set `loop_guard: false`"
+            ))
+        } else if self.failed_calls >= MAX_FAILED_CALLS {
+            stop(format!(
+                "{} calls in a row failed; the last got {}",
+                self.failed_calls,
+                last_error()
+            ))
+        } else if rounds == ROUNDS_BEFORE_NOTE && !notes.contains(&Note::Loop) {
+            Some(Record::Noted { what: Note::Loop, text: LOOP_NOTE.into() })
+        } else {
+            None
+        }
+    }
+
+    /// How many whole times the newest cycle of replies has come round.
+    fn rounds(&self) -> usize {
+        let rounds_of = |period: usize| {
+            let pairs = self.recent.iter().zip(self.recent.iter().skip(period));
+            pairs.take_while(|(newer, older)| newer == older).count() / period + 1
+        };
+        (1..=LONGEST_CYCLE).map(rounds_of).max().unwrap_or(0)
+    }
+}
+
+/// The arguments, whatever their spacing and the order of their keys.
+fn canonical(arguments: &Text) -> String {
+    let mut value: Value = serde_json::from_str(&arguments.plain()).unwrap_or_default();
+    value.sort_all_objects();
+    value.to_string()
+}

@@ -1,0 +1,81 @@
+//! What an agent is told about its budget and its memory.
+//!
+//! A note joins the newest result before that is first sent, and stays there, so that each request
+//! extends the one before.
+
+use super::Machine;
+use crate::types::{AgentSettings, Ending, Message, Note, Record};
+
+const NOTE_FROM_PERCENT: u64 = 70;
+const WARN_FROM_PERCENT: u64 = 90;
+
+const CLOSING: &str = "[This is your last iteration, and you can call no more tools. Reply with a \
+                       summary of your work: what you did, what you found, and what is left.]";
+const SAVE_MEMORIES: &str = "[Older messages will soon be compressed. If they hold anything worth \
+                             keeping for later conversations, save it with the memory tool now.]";
+
+/// How many iterations are used, of how many.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Gauge {
+    pub used: u64,
+    pub cap: u64,
+}
+
+impl Gauge {
+    pub fn left(self) -> u64 {
+        self.cap.saturating_sub(self.used)
+    }
+
+    fn percent(self) -> u64 {
+        self.used.saturating_mul(100) / self.cap.max(1)
+    }
+}
+
+impl Machine {
+    /// The agent's own iterations, if it has a limit of its own.
+    pub fn own_gauge(&self, settings: &AgentSettings) -> Option<Gauge> {
+        settings.max_iterations.map(|cap| Gauge { used: self.iterations, cap })
+    }
+
+    /// The note that the fuller of the run's and the agent's own gauge calls for.
+    pub fn budget_note(&self, run: Gauge, settings: &AgentSettings) -> Option<Record> {
+        let own = self.own_gauge(settings).filter(|own| own.percent() > run.percent());
+        let gauge @ Gauge { used, cap } = own.unwrap_or(run);
+        let left = gauge.left();
+        let text = match gauge.percent() {
+            WARN_FROM_PERCENT.. => {
+                format!("[BUDGET WARNING: Only {left} left. Provide final response NOW.]")
+            }
+            NOTE_FROM_PERCENT.. => format!("[BUDGET: Iteration {used}/{cap}. {left} left.]"),
+            _ => return None,
+        };
+        self.note_on_result(Note::Budget, &text)
+    }
+
+    pub fn save_memories_note(&self) -> Option<Record> {
+        self.note_on_result(Note::SaveMemories, SAVE_MEMORIES).filter(|_| !self.was_told_to_save)
+    }
+
+    /// Makes the next reply the last. The task itself is never added to.
+    pub fn closing_note(&self) -> Option<Record> {
+        let text = if self.history.ends_with_task() { "" } else { CLOSING };
+        (!self.is_closing()).then(|| Record::Noted { what: Note::Closing, text: text.into() })
+    }
+
+    pub fn is_closing(&self) -> bool {
+        self.notes.contains(&Note::Closing)
+    }
+
+    /// Ends a conversation that cannot pay for another request, with whatever it last said.
+    pub fn out_of_budget(&self, why: &str) -> Record {
+        let text = self.answer.text();
+        let output = (!text.trim().is_empty()).then_some(text);
+        Record::Closed(Box::new(Ending::exhausted(output, why)))
+    }
+
+    fn note_on_result(&self, what: Note, text: &str) -> Option<Record> {
+        let is_due =
+            matches!(self.messages().last(), Some(Message::Tool(_))) && !self.notes.contains(&what);
+        is_due.then(|| Record::Noted { what, text: text.into() })
+    }
+}
