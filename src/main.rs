@@ -1,3 +1,5 @@
 //! The `petasos` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    petasos::cli::main()
+}

@@ -95,6 +95,10 @@ impl Model {
         config.price.or_else(|| config.is_local().then(Price::default))
     }
 
+    pub(crate) fn configured_max_tokens(&self) -> Option<u64> {
+        self.0.description.config.max_tokens
+    }
+
     /// The keys of this model and of its fallbacks.
     pub(crate) fn secrets(&self) -> Vec<Secret> {
         let own = |model: &Self| match model.resolved() {

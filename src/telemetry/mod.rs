@@ -1,3 +1,4 @@
 //! The names of metrics and spans.
 
 pub mod models;
+pub mod runs;

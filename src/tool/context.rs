@@ -1,12 +1,21 @@
 //! What a tool can see of the run that calls it.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    any::Any,
+    path::PathBuf,
+    sync::{Arc, Weak},
+    time::Instant,
+};
 
 use futures_util::future::BoxFuture;
+use serde_json::Value;
 
+use super::Failure;
 use crate::{
+    state::Versioned,
     store::Keyed,
-    types::{Message, Result, RunId, Scope, Secret, Seen},
+    team::Assignment,
+    types::{Decision, Ending, Message, Result, RunId, Scope, Secret, Seen},
     workflow::Variables,
 };
 
@@ -37,6 +46,9 @@ pub struct CallContext {
     pub host: Arc<dyn Host>,
 }
 
+/// Whatever launched the run. It lies above this layer, and only its own tools look inside.
+pub type Lender = Weak<dyn Any + Send + Sync>;
+
 /// The services of the run that need its actors.
 pub trait Host: Send + Sync {
     /// Every message of a conversation in any stored run, uncompressed. Empty if it was pruned.
@@ -45,4 +57,28 @@ pub trait Host: Send + Sync {
         run: &'a RunId,
         scope: &'a Scope,
     ) -> BoxFuture<'a, Result<Vec<Message>>>;
+
+    fn lender(&self) -> &Lender;
+
+    /// When the call last came back from its subagents; now, if it is waiting for some.
+    fn last_delegated(&self) -> Option<Instant>;
+
+    fn read_state(&self, key: &str) -> Versioned;
+
+    /// Replaces version `replaces`, or returns what is there instead. `nth` counts this call's
+    /// writes, so that none is made twice if the call runs again.
+    fn write_state(
+        &self,
+        key: &str,
+        value: Value,
+        replaces: u64,
+        nth: u32,
+    ) -> Result<Versioned, Versioned>;
+
+    /// Fails with `Cause::Waiting` until a person has decided.
+    fn ask<'a>(&'a self, question: &'a str) -> BoxFuture<'a, Result<Decision, Failure>>;
+
+    /// Runs subagents together, and gives their endings in order.
+    fn delegate(&self, assignments: Vec<Assignment>)
+    -> BoxFuture<'_, Result<Vec<Ending>, Failure>>;
 }

@@ -118,7 +118,7 @@ impl Equipped {
         let call = self.tool.call(arguments, context);
         let result = match self.tool.default_timeout().map(|own| self.def.timeout.unwrap_or(own)) {
             None => call.await?,
-            Some(limit) => tokio::time::timeout(limit, call).await.map_err(|_| {
+            Some(limit) => within(limit, call, context).await.ok_or_else(|| {
                 Failure::failed(format!("`{}` timed out after {limit:?}", self.name()))
             })??,
         };
@@ -146,5 +146,20 @@ impl Equipped {
         };
         let wait = asked.unwrap_or_else(|| backoff(retried, fastrand::f64()));
         (retried < self.def.retries.unwrap_or(retries) && wait <= LONGEST_WAIT).then_some(wait)
+    }
+}
+
+/// `None` if `call` takes longer than `limit`. The time starts anew after each delegation.
+async fn within<T>(
+    limit: Duration,
+    mut call: impl Future<Output = T> + Unpin,
+    context: &CallContext,
+) -> Option<T> {
+    let mut left = limit;
+    loop {
+        if let Ok(outcome) = tokio::time::timeout(left, &mut call).await {
+            return Some(outcome);
+        }
+        left = limit.checked_sub(context.host.last_delegated()?.elapsed())?;
     }
 }

@@ -31,7 +31,7 @@ use futures_util::future::BoxFuture;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-pub use context::{CallContext, Host, Workspace};
+pub use context::{CallContext, Host, Lender, Workspace};
 pub use equipped::Equipped;
 pub use failure::{Cause, Failure};
 pub use kit::{Kit, Outfit};
@@ -52,6 +52,21 @@ pub trait Tool: Send + Sync + 'static {
     /// Whether each call asks a person, unless the workflow says otherwise.
     fn needs_approval(&self) -> bool {
         false
+    }
+
+    /// Whether this call asks a person, if the workflow has no rule for the tool.
+    fn needs_approval_for(&self, _arguments: &Value) -> bool {
+        false
+    }
+
+    /// The key under which this call runs only once, if the workflow gives the tool none.
+    fn once_key(&self, _arguments: &Value) -> Option<String> {
+        None
+    }
+
+    /// How long that key holds.
+    fn once_for(&self) -> Option<Duration> {
+        None
     }
 
     /// What a person should know before approving a call.

@@ -1,0 +1,233 @@
+//! `once` keys: an effect that runs at most once across all the runs and processes of a store.
+//!
+//! A key is taken by compare-and-swap before the effect starts. It is freed only when the effect
+//! certainly did not happen; any doubt goes to a person.
+
+use std::{sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Call, ticket_id};
+use crate::{
+    actors::context::Paused,
+    store::{Keyed, Revision, Space, Stored, inbox, now},
+    tool::Cause,
+    types::{CallResult, Decision, PendingKind, Result, RunId, Verdict, clip, digest},
+};
+
+const ONCE: Space = Space("once");
+const LOOK_EVERY: Duration = Duration::from_millis(50);
+const QUOTED_CHARS: usize = 500;
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Taken {
+    /// A digest of the arguments.
+    arguments: String,
+    run: RunId,
+    /// Names the call within that run.
+    call: String,
+    /// The id of the question that a doubt about this one attempt raises, in any run.
+    ticket: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    expires_at: Option<u64>,
+    state: State,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum State {
+    Running,
+    /// With what happened to it.
+    InDoubt(String),
+    Done(Box<CallResult>),
+}
+
+impl Taken {
+    /// A key in doubt never expires: only a person can settle it.
+    fn has_expired(&self) -> bool {
+        matches!(self.state, State::Done(_)) && self.expires_at.is_some_and(|at| at <= now())
+    }
+}
+
+pub(super) async fn perform(call: &Call, key: String) -> Result<CallResult, Paused> {
+    let once = Once { call, keyed: &call.run.workspace.keyed, key };
+    loop {
+        let stored =
+            once.keyed.get::<Taken>(ONCE, &once.key).await.map_err(|error| call.run.fail(error))?;
+        let outcome = match stored {
+            Some(stored) if !stored.value.has_expired() => once.follow(stored).await?,
+            free => once.take(free.map(|expired| expired.revision)).await?,
+        };
+        if let Some(result) = outcome {
+            return Ok(result);
+        }
+    }
+}
+
+/// Deletes the keys that have expired.
+pub async fn forget_expired(keyed: &dyn Keyed) -> Result<()> {
+    for stored in keyed.list::<Taken>(ONCE, "").await? {
+        if stored.value.has_expired()
+            && keyed.swap_raw(ONCE, &stored.key, Some(stored.revision), None).await?
+        {
+            inbox::forget(keyed, &stored.value.ticket).await?;
+        }
+    }
+    Ok(())
+}
+
+struct Once<'a> {
+    call: &'a Call,
+    keyed: &'a Arc<dyn Keyed>,
+    key: String,
+}
+
+/// Each method returns the call's result, or `None` to look at the key again.
+impl Once<'_> {
+    async fn take(&self, expected: Option<Revision>) -> Result<Option<CallResult>, Paused> {
+        let call = self.call;
+        if let Some(rejection) = call.approval().await? {
+            return Ok(Some(rejection));
+        }
+        call.record_intent().await?;
+        let lifetime = call.tool.def().once_for.or_else(|| call.tool.tool().once_for());
+        let taken = Taken {
+            arguments: self.arguments(),
+            run: call.run.id.clone(),
+            call: call.key("once"),
+            ticket: ticket_id(digest([fastrand::u128(..).to_le_bytes()])),
+            expires_at: lifetime
+                .map(|time| now().saturating_add(time.as_millis().try_into().unwrap_or(u64::MAX))),
+            state: State::Running,
+        };
+        let mut tenure = Tenure {
+            keyed: self.keyed.clone(),
+            key: self.key.clone(),
+            ticket: Some(taken.ticket.clone()),
+        };
+        if !self.swap(expected, Some(&taken)).await? {
+            tenure.ticket = None;
+            return Ok(None);
+        }
+        let (state, result) = match call.invoke().await? {
+            Ok(result) => (Some(State::Done(Box::new(result.clone()))), Some(result)),
+            Err(failure) if failure.cause == Cause::Failed => (
+                Some(State::InDoubt(format!("failed ({})", clip(&failure.message, QUOTED_CHARS)))),
+                None,
+            ),
+            Err(failure) => (None, Some(failure.into_result())),
+        };
+        settle(&**self.keyed, &self.key, &taken.ticket, state)
+            .await
+            .map_err(|error| call.run.fail(error))?;
+        tenure.ticket = None;
+        Ok(result)
+    }
+
+    async fn follow(
+        &self,
+        Stored { value: taken, revision, .. }: Stored<Taken>,
+    ) -> Result<Option<CallResult>, Paused> {
+        let call = self.call;
+        if let State::InDoubt(_) = taken.state {
+            // A person may have freed the key while no run was there to see it.
+            let decision = inbox::decision(&**self.keyed, &taken.ticket).await;
+            if decision.map_err(|error| call.run.fail(error))? == Some(Decision::NotDone) {
+                return self.swap(Some(revision), None).await.map(|_| None);
+            }
+        }
+        if taken.arguments != self.arguments() {
+            let why = format!(
+                "this was already called with other arguments (its key is {:?}), and runs only once",
+                self.key
+            );
+            return Ok(Some(CallResult::error(Verdict::Failed, why)));
+        }
+        let state = match &taken.state {
+            State::Done(result) => return Ok(Some((**result).clone())),
+            State::Running if self.is_under_way(&taken).await? => {
+                tokio::time::sleep(LOOK_EVERY).await;
+                return Ok(None);
+            }
+            State::Running => Some(State::InDoubt("was cut off".into())),
+            State::InDoubt(what) => match call
+                .ask(taken.ticket.clone(), PendingKind::UnknownOutcome, call.doubt(what))
+                .await?
+            {
+                Decision::Done(result) => Some(State::Done(Box::new(CallResult::ok(result)))),
+                _ => None,
+            },
+        };
+        self.swap(Some(revision), state.map(|state| Taken { state, ..taken }).as_ref()).await?;
+        Ok(None)
+    }
+
+    /// If this very call holds the key, the attempt that took it is dead.
+    async fn is_under_way(&self, taken: &Taken) -> Result<bool, Paused> {
+        let run = &self.call.run;
+        Ok(taken.call != self.call.key("once")
+            && run.store.is_claimed(&taken.run).await.map_err(|it| run.fail(it))?)
+    }
+
+    async fn swap(
+        &self,
+        expected: Option<Revision>,
+        taken: Option<&Taken>,
+    ) -> Result<bool, Paused> {
+        swap(&**self.keyed, &self.key, expected, taken)
+            .await
+            .map_err(|error| self.call.run.fail(error))
+    }
+
+    fn arguments(&self) -> String {
+        let mut arguments = (*self.call.arguments).clone();
+        arguments.sort_all_objects();
+        digest([arguments.to_string()])
+    }
+}
+
+async fn swap(
+    keyed: &dyn Keyed,
+    key: &str,
+    expected: Option<Revision>,
+    taken: Option<&Taken>,
+) -> Result<bool> {
+    match taken {
+        Some(taken) => keyed.swap(ONCE, key, expected, taken).await,
+        None => keyed.swap_raw(ONCE, key, expected, None).await,
+    }
+}
+
+/// Gives the attempt that `ticket` names its end; `None` frees the key.
+async fn settle(keyed: &dyn Keyed, key: &str, ticket: &str, state: Option<State>) -> Result<()> {
+    while let Some(stored) = keyed.get::<Taken>(ONCE, key).await?
+        && stored.value.ticket == ticket
+        && !matches!(stored.value.state, State::Done(_))
+    {
+        let settled = state.clone().map(|state| Taken { state, ..stored.value });
+        if swap(keyed, key, Some(stored.revision), settled.as_ref()).await? {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// Puts the key in doubt if its call is stopped while the run lives on, so that nobody waits for it.
+struct Tenure {
+    keyed: Arc<dyn Keyed>,
+    key: String,
+    ticket: Option<String>,
+}
+
+impl Drop for Tenure {
+    fn drop(&mut self) {
+        if let Some((ticket, runtime)) =
+            self.ticket.take().zip(tokio::runtime::Handle::try_current().ok())
+        {
+            let (keyed, key) = (self.keyed.clone(), std::mem::take(&mut self.key));
+            runtime.spawn(async move {
+                settle(&*keyed, &key, &ticket, Some(State::InDoubt("was cut off".into()))).await
+            });
+        }
+    }
+}

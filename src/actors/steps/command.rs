@@ -1,0 +1,116 @@
+//! A `run` step. Its command is a call like any tool's, so it too never runs twice by accident.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::{FutureExt, future::BoxFuture};
+use serde_json::{Value, json};
+
+use super::{
+    log::{CommandLog, StepLog},
+    step::{Place, Stop},
+};
+use crate::{
+    actors::call::{Call, Caller},
+    tool::{
+        CallContext, Equipped, Failure, Tool,
+        command::{Invocation, execute},
+        spec,
+    },
+    types::{CallResult, Effect, Record, ToolSpec},
+    workflow::{CommandLine, EnvBlock, RunStep, ToolDef},
+};
+
+pub async fn run(place: &Place<'_>, step: &RunStep, log: &StepLog) -> Result<Value, Stop> {
+    let result = match &log.command.result {
+        Some(result) => result.clone(),
+        None => {
+            let stdin =
+                step.stdin.as_ref().map(|text| text.render(&place.variables)).transpose()?;
+            let env = step
+                .env
+                .as_ref()
+                .map(|env| env.expand(&|name| std::env::var(name).ok()))
+                .transpose()?;
+            let command = Command::new(&step.command, stdin.unwrap_or_default(), env, step.effect);
+            match command.call_at(place, &log.command)?.perform().await? {
+                Record::CallEnded { result, .. } => *result,
+                _ => CallResult::default(),
+            }
+        }
+    };
+    let text = result.text.plain();
+    if !result.is_ok() {
+        return Err(text.trim_start_matches("ERROR: ").to_string().into());
+    }
+    let text =
+        text.strip_suffix('\n').map_or(&*text, |line| line.strip_suffix('\r').unwrap_or(line));
+    match &step.output {
+        Some(shape) => Ok(shape
+            .read(text)
+            .map_err(|why| format!("its output does not fit its type: {why}"))?),
+        None => Ok(text.into()),
+    }
+}
+
+/// A step's or a check's command, as a tool.
+pub struct Command {
+    spec: ToolSpec,
+    line: CommandLine,
+    stdin: String,
+    env: Option<EnvBlock>,
+    effect: Effect,
+}
+
+impl Command {
+    pub fn new(line: &CommandLine, stdin: String, env: Option<EnvBlock>, effect: Effect) -> Self {
+        Self { spec: spec("run", "", json!({}), &[]), line: line.clone(), stdin, env, effect }
+    }
+
+    pub fn call_at(self, place: &Place<'_>, log: &CommandLog) -> crate::types::Result<Call> {
+        let (scope, team, variables) =
+            (place.scope.clone(), place.frame.team.clone(), place.variables.clone());
+        Ok(Call {
+            run: place.run.clone(),
+            caller: Caller::Step { scope, team, variables },
+            number: log.number,
+            id: String::new(),
+            starts: log.starts,
+            tool: Arc::new(Equipped::new(
+                Arc::new(self),
+                &ToolDef { retries: Some(0), ..ToolDef::default() },
+            )?),
+            arguments: Arc::new(json!({})),
+            seen: Arc::default(),
+        })
+    }
+}
+
+impl Tool for Command {
+    fn spec(&self) -> &ToolSpec {
+        &self.spec
+    }
+
+    fn effect(&self) -> Effect {
+        self.effect
+    }
+
+    /// The step has its own.
+    fn default_timeout(&self) -> Option<Duration> {
+        None
+    }
+
+    fn call<'a>(
+        &'a self,
+        _: &'a Value,
+        context: &'a CallContext,
+    ) -> BoxFuture<'a, Result<CallResult, Failure>> {
+        let invocation = Invocation {
+            line: &self.line,
+            variables: &context.variables,
+            stdin: self.stdin.clone().into_bytes(),
+            env: self.env.as_ref(),
+            no_effect_exits: &[],
+        };
+        execute(invocation, context).map(|output| output.map(CallResult::ok)).boxed()
+    }
+}

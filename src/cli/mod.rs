@@ -1,0 +1,95 @@
+//! The `petasos` command: flags in, text out. The result goes to standard output, and all else to
+//! standard error.
+
+mod chat;
+mod exit;
+mod logging;
+mod people;
+mod print;
+mod progress;
+mod run;
+mod runs;
+mod show;
+mod signals;
+
+use std::{process::ExitCode, time::Duration};
+
+use clap::{Parser, Subcommand};
+
+use self::exit::Exit;
+use crate::types::Result;
+
+/// How long tasks that block a thread may delay the exit.
+const LAST_MOMENT: Duration = Duration::from_secs(1);
+
+/// Runs teams of agents that survive crashes, run each side effect at most once, and keep to one
+/// budget.
+#[derive(Parser)]
+#[command(name = "petasos", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a workflow
+    Run(run::RunArgs),
+    /// Ask a model, or an agent of a workflow, one thing
+    Ask(run::AskArgs),
+    /// Talk with a model, or with an agent of a workflow
+    Chat(chat::ChatArgs),
+    /// Continue a killed, interrupted, waiting, exhausted or failed run
+    Resume(run::ResumeArgs),
+    /// List the decisions that runs wait for
+    Pending(people::PendingArgs),
+    /// Let a call or a step go ahead
+    Approve(people::ApproveArgs),
+    /// Refuse a call or a step, or decline to answer a question
+    Reject(people::RejectArgs),
+    /// Answer an agent's question
+    Answer(people::AnswerArgs),
+    /// Say whether an effect with an unknown outcome happened
+    Resolve(people::ResolveArgs),
+    /// List runs, newest first
+    Runs(runs::RunsArgs),
+    /// Replay a run: every agent's reasoning, calls, results, tokens and errors
+    Show(show::ShowArgs),
+    /// End a run for good
+    Cancel(runs::CancelArgs),
+    /// Delete old completed and cancelled runs
+    Prune(runs::PruneArgs),
+}
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    logging::install();
+    let exit = match tokio::runtime::Runtime::new() {
+        Ok(tokio) => {
+            let exit = tokio.block_on(dispatch(cli.command));
+            tokio.shutdown_timeout(LAST_MOMENT);
+            exit
+        }
+        Err(why) => Err(crate::Error::failed(format!("cannot start: {why}"))),
+    };
+    exit.unwrap_or_else(|error| Exit::report(&error)).into()
+}
+
+async fn dispatch(command: Command) -> Result<Exit> {
+    match command {
+        Command::Run(args) => run::run(args).await,
+        Command::Ask(args) => run::ask(args).await,
+        Command::Chat(args) => chat::chat(args).await,
+        Command::Resume(args) => run::resume(args).await,
+        Command::Pending(args) => people::pending(args).await,
+        Command::Approve(args) => people::approve(args).await,
+        Command::Reject(args) => people::reject(args).await,
+        Command::Answer(args) => people::answer(args).await,
+        Command::Resolve(args) => people::resolve(args).await,
+        Command::Runs(args) => runs::list(args).await,
+        Command::Show(args) => show::show(args).await,
+        Command::Cancel(args) => runs::cancel(args).await,
+        Command::Prune(args) => runs::prune(args).await,
+    }
+}

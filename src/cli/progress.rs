@@ -1,0 +1,113 @@
+//! What a run is doing, as plain lines on standard error.
+
+use std::time::{Duration, SystemTime};
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::print;
+use crate::types::{Event, EventKind, Status};
+
+const SHOWN_CHARS: usize = 100;
+
+/// Shows a run's events. A run that waits for a person and goes on begins and ends again.
+pub trait Watcher {
+    fn begin(&mut self);
+    fn show(&mut self, event: &Event);
+    fn end(&mut self);
+}
+
+pub struct Progress {
+    is_quiet: bool,
+    /// Older events are from before a resume, and were shown then.
+    since: SystemTime,
+    preparation: Option<(String, ProgressBar)>,
+}
+
+impl Progress {
+    pub fn new(is_quiet: bool) -> Self {
+        Self { is_quiet, since: SystemTime::now(), preparation: None }
+    }
+
+    pub fn is_new(&self, event: &Event) -> bool {
+        event.time() >= self.since
+    }
+
+    /// A download of gigabytes is announced even to someone who asked for quiet.
+    fn prepare(&mut self, what: &str, done: u64, total: u64) {
+        if self.preparation.as_ref().is_none_or(|(current, _)| current != what) {
+            self.end();
+            print::note(what);
+            let style = ProgressStyle::with_template(
+                "{wide_bar} {decimal_bytes} of {decimal_total_bytes}, {eta} left",
+            );
+            let bar = ProgressBar::new(total)
+                .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+            self.preparation = Some((what.into(), bar.with_position(done)));
+        }
+        if let Some((_, bar)) = &self.preparation {
+            let tenth = |bytes: u64| bytes.saturating_mul(10) / total.max(1);
+            if bar.is_hidden() && !self.is_quiet && tenth(done) > tenth(bar.position()) {
+                print::note(format!("  {}%", tenth(done) * 10));
+            }
+            bar.set_position(done);
+        }
+    }
+}
+
+impl Watcher for Progress {
+    fn begin(&mut self) {
+        // Events are timed to the millisecond.
+        self.since = SystemTime::now() - Duration::from_millis(1);
+    }
+
+    fn show(&mut self, event: &Event) {
+        if let EventKind::Preparing { what, done, total } = event.kind() {
+            return self.prepare(what, *done, *total);
+        }
+        let is_wanted = !self.is_quiet || matches!(event.kind(), EventKind::Warning { .. });
+        if let Some(line) = line(event.kind()).filter(|_| is_wanted && self.is_new(event)) {
+            self.end();
+            let place = if event.path().is_empty() {
+                String::new()
+            } else {
+                format!("[{}] ", event.path())
+            };
+            print::note(format!("{place}{line}"));
+        }
+    }
+
+    fn end(&mut self) {
+        if let Some((_, bar)) = self.preparation.take() {
+            bar.finish_and_clear();
+        }
+    }
+}
+
+fn line(kind: &EventKind) -> Option<String> {
+    let brief = |text: &str| print::brief(text, SHOWN_CHARS);
+    Some(match kind {
+        EventKind::StepStarted { items: Some(items) } => {
+            format!("started, with {}", print::count(*items as u64, "item"))
+        }
+        EventKind::StepStarted { items: None } => "started".into(),
+        EventKind::StepEnded { status: Status::Failed, error: Some(error), .. } => {
+            format!("failed: {}", brief(error))
+        }
+        EventKind::StepEnded { status, .. } => status.to_string(),
+        EventKind::ToolCalled { tool, arguments, .. } => {
+            format!("calls {tool} {}", brief(&arguments.to_string()))
+        }
+        EventKind::ToolEnded { tool, result, is_error: true, .. } => {
+            format!("{tool}: {}", brief(result))
+        }
+        EventKind::RequestFailed { model, error } => {
+            format!("a request to {model} failed: {}", brief(error))
+        }
+        EventKind::Compressed { .. } => "compressed its history".into(),
+        EventKind::Asked { pending } => {
+            format!("waits for a person ({} {})", pending.kind(), pending.id())
+        }
+        EventKind::Warning { message } => format!("warning: {message}"),
+        _ => return None,
+    })
+}

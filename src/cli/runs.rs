@@ -1,0 +1,75 @@
+//! `runs`, `cancel` and `prune`.
+
+use std::time::Duration;
+
+use clap::Args;
+
+use super::{exit::Exit, print, run::duration};
+use crate::{
+    runtime::{RunSummary, Runtime},
+    types::Result,
+};
+
+#[derive(Args)]
+pub struct RunsArgs {
+    /// How many to list
+    #[arg(long, short = 'n', value_name = "N", default_value_t = 50)]
+    limit: usize,
+    /// Print a JSON list
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Args)]
+pub struct CancelArgs {
+    /// The run's id
+    run: String,
+}
+
+#[derive(Args)]
+pub struct PruneArgs {
+    /// How long ago a run must have stopped, such as `12h` or `30d`
+    #[arg(long, value_name = "AGE", value_parser = duration)]
+    older_than: Duration,
+}
+
+pub async fn list(args: RunsArgs) -> Result<Exit> {
+    let runs = Runtime::new().await?.runs(args.limit).await?;
+    if args.json {
+        print::json(&runs)?;
+    } else if runs.is_empty() {
+        print::note("There are no runs yet.");
+    } else {
+        let heading = ["RUN", "NAME", "STATUS", "STARTED (UTC)", "ITERATIONS", "TOKENS", "COST"]
+            .map(String::from);
+        print::table(
+            &std::iter::once(heading.into()).chain(runs.iter().map(row)).collect::<Vec<_>>(),
+        )?;
+    }
+    Ok(Exit::Completed)
+}
+
+pub async fn cancel(args: CancelArgs) -> Result<Exit> {
+    Runtime::new().await?.cancel(&args.run).await?;
+    print::note(format!("Cancelled run {}.", args.run));
+    Ok(Exit::Completed)
+}
+
+pub async fn prune(args: PruneArgs) -> Result<Exit> {
+    let pruned = Runtime::new().await?.prune(args.older_than).await?;
+    print::note(format!("Deleted {}.", print::count(pruned as u64, "run")));
+    Ok(Exit::Completed)
+}
+
+fn row(run: &RunSummary) -> Vec<String> {
+    let started = jiff::Timestamp::try_from(run.started_at()).unwrap_or_default();
+    vec![
+        run.run_id().into(),
+        print::one_line(run.name()).into(),
+        run.status().to_string(),
+        started.strftime("%Y-%m-%d %H:%M:%S").to_string(),
+        run.usage().iterations().to_string(),
+        run.usage().total_tokens().to_string(),
+        run.usage().cost().map(|cost| cost.to_string()).unwrap_or_default(),
+    ]
+}

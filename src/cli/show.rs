@@ -1,0 +1,148 @@
+//! `show`: a run replayed as a tree, each turn as reason, act and observe.
+
+use clap::Args;
+use serde::Serialize;
+
+use super::{exit::Exit, print};
+use crate::{
+    runtime::{
+        Outcome, Runtime,
+        replay::{Moment, Node, Replay},
+    },
+    types::{Event, Result, RunId, clip},
+};
+
+const SHOWN_CHARS: usize = 2_000;
+const LABEL_WIDTH: usize = 8;
+
+#[derive(Args)]
+pub struct ShowArgs {
+    /// The run's id
+    run: String,
+    /// Print the run's object, with every step and agent under `tree`
+    #[arg(long)]
+    json: bool,
+    /// Show long texts whole, and each agent's system prompt
+    #[arg(long)]
+    full: bool,
+}
+
+#[derive(Serialize)]
+struct Shown<'a> {
+    #[serde(flatten)]
+    outcome: &'a Outcome,
+    tree: Vec<&'a Node>,
+}
+
+pub async fn show(args: ShowArgs) -> Result<Exit> {
+    let runtime = Runtime::new().await?;
+    let outcome = runtime.outcome(&args.run).await?;
+    let mut replay = Replay::default();
+    for entry in runtime.entries(&RunId::parse(&args.run)?).await? {
+        Event::all_of(&entry).for_each(|event| replay.apply(&event));
+    }
+    replay.settle(outcome.status());
+    if args.json {
+        print::json(&Shown {
+            outcome: &outcome,
+            tree: replay.walk().into_iter().map(|(_, node)| node).collect(),
+        })?;
+    } else {
+        let mut page = Page {
+            text: String::new(),
+            most_chars: if args.full { usize::MAX } else { SHOWN_CHARS },
+        };
+        page.run(&outcome, &replay);
+        print::piece(&print::escaped(&page.text))?;
+    }
+    Ok(Exit::Completed)
+}
+
+struct Page {
+    text: String,
+    most_chars: usize,
+}
+
+impl Page {
+    fn run(&mut self, outcome: &Outcome, replay: &Replay) {
+        self.line(
+            0,
+            &format!(
+                "run {} {}: {}",
+                outcome.run_id(),
+                outcome.status(),
+                print::usage(outcome.usage())
+            ),
+        );
+        for (depth, node) in replay.walk() {
+            self.node(depth + 1, node);
+        }
+        self.field(0, "output", &outcome.text());
+        self.field(0, "error", outcome.error().unwrap_or_default());
+    }
+
+    fn node(&mut self, depth: usize, node: &Node) {
+        match &node.agent {
+            Some(agent) => self.line(
+                depth,
+                &format!("agent {agent} {}: {}", node.status, print::usage(node.usage)),
+            ),
+            None if node.name().parse::<usize>().is_ok() => {
+                self.line(depth, &format!("item {} {}", node.name(), node.status))
+            }
+            None => self.line(depth, &format!("step {} {}", node.name(), node.status)),
+        }
+        let depth = depth + 1;
+        if self.most_chars == usize::MAX {
+            self.field(depth, "system", &node.system);
+        }
+        let mut turns = 0;
+        for moment in &node.moments {
+            turns += usize::from(matches!(moment, Moment::Turn { .. }));
+            self.moment(depth, moment, turns);
+        }
+        if node.agent.is_none() && node.children.is_empty() && !node.output.is_null() {
+            self.field(
+                depth,
+                "output",
+                &node.output.as_str().map_or_else(|| node.output.to_string(), String::from),
+            );
+        }
+        self.field(depth, "error", node.error.as_deref().unwrap_or_default());
+    }
+
+    fn moment(&mut self, depth: usize, moment: &Moment, turn: usize) {
+        match moment {
+            Moment::Prompt { text } => self.field(depth, "prompt", text),
+            Moment::Error { text } => self.field(depth, "error", text),
+            Moment::Note { text } => self.field(depth, "note", text),
+            Moment::Turn { model, reasoning, text, calls, usage } => {
+                self.line(
+                    depth,
+                    &format!("turn {turn} on {model}: tokens {}", print::tokens(*usage)),
+                );
+                self.field(depth + 1, "reason", reasoning);
+                self.field(depth + 1, "say", text);
+                for call in calls {
+                    self.field(depth + 1, "act", &format!("{} {}", call.tool, call.arguments));
+                    self.field(
+                        depth + 1,
+                        "observe",
+                        call.result.as_deref().unwrap_or("(no result yet)"),
+                    );
+                }
+            }
+        }
+    }
+
+    fn field(&mut self, depth: usize, label: &str, text: &str) {
+        let labels = std::iter::once(label).chain(std::iter::repeat(""));
+        for (label, line) in labels.zip(clip(text.trim_end(), self.most_chars).lines()) {
+            self.line(depth, &format!("{label:LABEL_WIDTH$}{line}"));
+        }
+    }
+
+    fn line(&mut self, depth: usize, text: &str) {
+        self.text += &format!("{}{}\n", "  ".repeat(depth), text.trim_end());
+    }
+}

@@ -1,0 +1,181 @@
+//! Claiming a run and setting it going, whether it is new or is being taken up.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::sync::broadcast;
+
+use super::{Job, Run, Runtime, job::Subject, run::Live};
+use crate::{
+    actors::{CANCELLATIONS, Control, Launch, Work},
+    state::{SharedState, Write},
+    store::{Claim, Journal, Listing, Log, Progress},
+    tool::Workspace,
+    types::{Ending, Error, Limits, Record, Result, RunId, Scope, Start, Status},
+};
+
+/// A watcher that falls further behind than this catches up from the journal.
+const BACKLOG: usize = 512;
+const LOOK_FOR_SESSION_EVERY: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Audience {
+    None,
+    Live,
+}
+
+/// A run that may be set going.
+struct Cleared {
+    start: Arc<Start>,
+    work: Work,
+    first_record: Record,
+}
+
+impl Runtime {
+    pub(super) async fn launch(&self, mut job: Job, audience: Audience) -> Result<Run> {
+        let id = RunId::parse(
+            &job.id.clone().unwrap_or_else(|| format!("{:012x}", fastrand::u64(..1 << 48))),
+        )?;
+        let wanted = if matches!(job.subject, Subject::Stored) { None } else { Some(job.start()?) };
+        let claim = self.claim(&id).await?;
+        let progress = Progress::of(&claim.entries);
+        let cleared = match (progress.start.clone(), wanted) {
+            (Some(start), wanted) => {
+                wanted.map_or(Ok(()), |wanted| check_is_same(&id, &start, &wanted))?;
+                let limits = job.budget.0.or(progress.limits);
+                if is_settled(&progress, &limits) {
+                    return self.stored(id, claim, progress).await;
+                }
+                self.recall(&mut job, &id, &start).await?;
+                let work = self.work(&job, &start, &limits)?;
+                Cleared { start, work, first_record: Record::RunResumed { limits } }
+            }
+            (None, wanted) => {
+                let start = Arc::new(wanted.map_or_else(|| job.start(), Ok)?);
+                let work = self.work(&job, &start, &start.limits)?;
+                if let Some(workflow) = job.workflow() {
+                    self.store_workflow(workflow).await?;
+                }
+                Cleared { start: start.clone(), work, first_record: Record::RunStarted(start) }
+            }
+        };
+        self.set_going(id, claim, cleared, job, audience).await
+    }
+
+    pub(super) async fn claim(&self, id: &RunId) -> Result<Claim> {
+        let claim = self.store().claim(id).await?;
+        claim.ok_or_else(|| {
+            Error::conflict(format!("run {id} is running now, in this process or another"))
+        })
+    }
+
+    async fn stored(&self, id: RunId, claim: Claim, progress: Progress) -> Result<Run> {
+        // A crash may have come between the run's last record and its place in the list.
+        if let Some(listing) = Listing::of(&id, &progress) {
+            listing.save(&**self.keyed()).await?;
+        }
+        claim.log.release().await?;
+        Ok(Run::new(self.clone(), id, None))
+    }
+
+    async fn set_going(
+        &self,
+        id: RunId,
+        claim: Claim,
+        cleared: Cleared,
+        job: Job,
+        audience: Audience,
+    ) -> Result<Run> {
+        let Cleared { start, work, first_record } = cleared;
+        if !start.workdir.is_dir() {
+            return Err(Error::invalid(format!(
+                "the run's work directory {} is gone",
+                start.workdir.display()
+            )));
+        }
+        let session = match &start.session {
+            Some(session) => Some(self.enter_session(session).await?),
+            None => None,
+        };
+        let is_new = claim.entries.is_empty();
+        let is_cancelled =
+            !is_new && self.keyed().get_raw(CANCELLATIONS, id.as_str()).await?.is_some();
+        let (sender, news) =
+            (audience == Audience::Live).then(|| broadcast::channel(BACKLOG)).unzip();
+        let state = SharedState::replay(&claim.entries);
+        let journal = Arc::new(Journal::new(id.clone(), self.store().clone(), claim, sender));
+        let root = Scope::default();
+        journal.append(&root, vec![first_record]);
+        for (key, value) in job.state {
+            let _ = state
+                .put(Write { key: &key, value, replaces: 0, id: "first", by: &root }, &journal);
+        }
+        if let Some(listing) = journal.progress(|progress| Listing::of(&id, progress)) {
+            tokio::try_join!(listing.save(&**self.keyed()), journal.sync())?;
+        }
+        let team = work.team();
+        let workspace = Arc::new(Workspace {
+            workdir: start.workdir.clone(),
+            home: self.0.home.clone(),
+            hidden_variables: team.secret_variables.clone(),
+            secrets: team.secrets.clone(),
+            keyed: self.keyed().clone(),
+        });
+        let control = Control::default();
+        if is_cancelled {
+            control.halt(Ending::new(Status::Cancelled));
+        }
+        let (shared_cap, lender) = (job.shared_cap, Arc::<super::Shared>::downgrade(&self.0));
+        let launch = Launch {
+            id: id.clone(),
+            start,
+            journal,
+            state,
+            workspace,
+            shared_cap,
+            work,
+            session,
+            lender,
+        };
+        let finished = self.0.orchestrator.launch(launch, control.clone()).await?;
+        Ok(Run::new(self.clone(), id, Some(Live { control, finished, news })))
+    }
+
+    async fn enter_session(&self, session: &str) -> Result<Box<dyn Log>> {
+        let name = RunId::reserved("session", session);
+        loop {
+            if !self.store().is_claimed(&name).await?
+                && let Some(claim) = self.store().claim(&name).await?
+            {
+                return Ok(claim.log);
+            }
+            tokio::time::sleep(LOOK_FOR_SESSION_EVERY).await;
+        }
+    }
+}
+
+/// Whether running it again under `limits` could change nothing.
+fn is_settled(progress: &Progress, limits: &Limits) -> bool {
+    progress.ending.as_ref().is_some_and(|ending| match ending.status {
+        Status::Completed | Status::Cancelled => true,
+        Status::Exhausted => ending.calls_for_retry() && *limits == progress.limits,
+        _ => false,
+    })
+}
+
+fn check_is_same(id: &RunId, stored: &Start, wanted: &Start) -> Result<()> {
+    let difference = if stored.name != wanted.name || stored.turn.is_some() != wanted.turn.is_some()
+    {
+        format!("as a run of `{}`", stored.name)
+    } else if stored.inputs != wanted.inputs {
+        "with other inputs".into()
+    } else if stored.turn != wanted.turn {
+        "with another prompt or agent".into()
+    } else if stored.session != wanted.session {
+        "in another session".into()
+    } else {
+        return Ok(());
+    };
+    Err(Error::invalid(format!(
+        "run {id} already exists, {difference}. Give this one an id of its own"
+    )))
+}
