@@ -1,6 +1,7 @@
 //! The `petasos` command: flags in, text out. The result goes to standard output, and all else to
 //! standard error.
 
+mod authoring;
 mod chat;
 mod exit;
 mod logging;
@@ -59,6 +60,14 @@ enum Command {
     Cancel(runs::CancelArgs),
     /// Delete old completed and cancelled runs
     Prune(runs::PruneArgs),
+    /// List every mistake in workflow files, with no key and no network
+    Validate(authoring::ValidateArgs),
+    /// Draw a workflow's steps for Mermaid or Graphviz
+    Graph(authoring::GraphArgs),
+    /// Print the JSON Schema of a workflow, for editors
+    Schema,
+    /// Write a commented workflow to start from
+    Init(authoring::InitArgs),
 }
 
 /// Runs the command that the process's arguments name.
@@ -91,5 +100,9 @@ async fn dispatch(command: Command) -> Result<Exit> {
         Command::Show(args) => show::show(args).await,
         Command::Cancel(args) => runs::cancel(args).await,
         Command::Prune(args) => runs::prune(args).await,
+        Command::Validate(args) => authoring::validate(args),
+        Command::Graph(args) => authoring::graph(args),
+        Command::Schema => authoring::schema(),
+        Command::Init(args) => authoring::init(args),
     }
 }

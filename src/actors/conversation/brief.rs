@@ -18,7 +18,7 @@ pub struct Brief {
     pub role: Arc<Role>,
     /// Unused if the conversation has begun already.
     pub task: User,
-    /// Holds `inputs`.
+    /// Holds `inputs`, and in a workflow all that the step sees, for its tools.
     pub inputs: Variables,
     pub output: Option<Shape>,
     pub earlier: Earlier,

@@ -78,7 +78,7 @@ async fn by_agent(
             frame.team.clone(),
             frame.team.role(agent)?,
             task,
-            frame.inputs.clone(),
+            place.variables.clone(),
         )
     };
     let verdict = completed(converse(run, brief).await?.ending)?;

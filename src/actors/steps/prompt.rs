@@ -36,7 +36,7 @@ pub async fn run(place: &Place<'_>, step: &PromptStep, log: &mut StepLog) -> Res
                 frame.team.clone(),
                 role.clone(),
                 task.clone(),
-                frame.inputs.clone(),
+                place.variables.clone(),
             )
         };
         let answer = completed(converse(run, brief).await?.ending)?;
