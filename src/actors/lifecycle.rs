@@ -24,6 +24,7 @@ const LOOK_FOR_DECISIONS_EVERY: Duration = Duration::from_millis(200);
 const LONGEST_WAIT_FOR_ACTORS: Duration = Duration::from_secs(2);
 
 pub async fn run(run: &Arc<RunContext>, work: Work) -> Finished {
+    let _active = telemetry::runs::ActiveRun::of(&run.start.name);
     let concluded = tokio::select! {
         biased;
         () = run.control.halted() => None,
@@ -47,19 +48,16 @@ pub async fn run(run: &Arc<RunContext>, work: Work) -> Finished {
     let mut progress = run.journal.progress(Clone::clone);
     if let Err(error) = stored {
         // What the journal lacks has not happened, whatever this process saw.
-        let output =
-            if ending.status == Status::Failed { ending.output } else { Default::default() };
+        let output = if ending.status == Status::Failed {
+            ending.output.clone()
+        } else {
+            Default::default()
+        };
         progress.ending =
             Some(Ending { output, ..Ending::failed(error).because_of(Obstacle::Storage) });
     }
-    let status = progress.ending.as_ref().map_or(ending.status, |ending| ending.status);
-    telemetry::runs::run_stopped(
-        &run.start.name,
-        status,
-        progress.worked(),
-        progress.usage.iterations(),
-    );
-    tracing::info!(%status, iterations = progress.usage.iterations(), cost_usd = progress.usage.cost_usd(), "run stopped");
+    let ending = progress.ending.as_ref().unwrap_or(&ending);
+    telemetry::runs::run_stopped(&run.start.name, ending, progress.worked(), progress.usage);
     Finished { progress, messages }
 }
 

@@ -12,6 +12,7 @@ use crate::{
     budget::{Amount, Answer, Funding, Grant, Ledger, Quote, Shortfall},
     model::Model,
     store::Journal,
+    telemetry::audit::{self, Basis},
     types::{Ending, Error, Limits, Money, Record, Result, Scope, Tokens, Usage},
     wire::Fault,
 };
@@ -200,17 +201,22 @@ impl Hold<'_> {
         };
         let tokens = reported.unwrap_or(bound);
         let cost = self.model.pricing().map(|price| price.of(tokens));
-        self.charge(Usage::new(iterations, tokens, cost))
+        let basis = if reported.is_some() { Basis::Reported } else { Basis::Bound };
+        self.charge(Usage::new(iterations, tokens, cost), basis)
     }
 
     /// Charges a failed request in full if the provider may have billed it, and else nothing.
     pub fn settle_failure(mut self, fault: &Fault) -> Record {
-        self.charge(if fault.may_have_cost() { self.ceiling } else { Usage::default() })
+        self.charge(
+            if fault.may_have_cost() { self.ceiling } else { Usage::default() },
+            Basis::Bound,
+        )
     }
 
-    fn charge(&mut self, usage: Usage) -> Record {
+    fn charge(&mut self, usage: Usage, basis: Basis) -> Record {
         self.is_settled = true;
-        let Treasury { shared_cap, control, .. } = self.treasury;
+        let Treasury { shared_cap, control, journal, .. } = self.treasury;
+        audit::charged(journal.run(), self.scope, self.model.label(), usage, basis);
         let (cap, spent) = self.treasury.change(|ledger| {
             ledger.settle(self.scope, usage.into());
             (ledger.cap(), ledger.spent())
@@ -235,7 +241,7 @@ impl Drop for Hold<'_> {
     fn drop(&mut self) {
         // The journal needs no record: it charges a `Held` that no `Spent` follows.
         if !self.is_settled {
-            self.charge(self.ceiling);
+            self.charge(self.ceiling, Basis::Bound);
         }
     }
 }

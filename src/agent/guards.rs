@@ -8,7 +8,7 @@ use std::{
 use serde_json::Value;
 
 use super::OpenCall;
-use crate::types::{AgentSettings, Ending, Note, Record, Text, Verdict, clip};
+use crate::types::{AgentSettings, Ending, Guard, Note, Record, Text, Verdict, clip};
 
 const MAX_INVALID_REPLIES: u32 = 3;
 const MAX_FAILED_CALLS: u32 = 8;
@@ -65,30 +65,42 @@ impl Guards {
 
     /// The record that stops or warns the agent, if one is due.
     pub fn object(&self, settings: &AgentSettings, notes: &[Note]) -> Option<Record> {
-        let stop = |why: String| Some(Record::Closed(Box::new(Ending::failed(why))));
         let last_error = || clip(&self.last_error.plain(), QUOTED_CHARS).into_owned();
-        let rounds = if settings.loop_guard { self.rounds() } else { 0 };
+        let why = match self.tripped(settings) {
+            Some(Guard::InvalidCalls) => format!(
+                "{} replies in a row made only invalid calls; the last got {}",
+                self.invalid_replies,
+                last_error()
+            ),
+            Some(Guard::Loop) => format!(
+                "the agent is in a loop: it made the same calls with the same results {} times. \
+                 If it is meant to poll, set `loop_guard: false`",
+                self.rounds()
+            ),
+            Some(Guard::FailedCalls) => {
+                format!(
+                    "{} calls in a row failed; the last got {}",
+                    self.failed_calls,
+                    last_error()
+                )
+            }
+            None => {
+                let is_due = settings.loop_guard
+                    && self.rounds() == ROUNDS_BEFORE_NOTE
+                    && !notes.contains(&Note::Loop);
+                return is_due.then(|| Record::Noted { what: Note::Loop, text: LOOP_NOTE.into() });
+            }
+        };
+        Some(Record::Closed(Box::new(Ending::failed(why))))
+    }
+
+    pub fn tripped(&self, settings: &AgentSettings) -> Option<Guard> {
         if self.invalid_replies >= MAX_INVALID_REPLIES {
-            let count = self.invalid_replies;
-            stop(format!(
-                "{count} replies in a row made only invalid calls; the last got {}",
-                last_error()
-            ))
-        } else if rounds >= ROUNDS_BEFORE_STOP {
-            stop(format!(
-                "the agent is in a loop: it made the same calls with the same results {rounds} times. \
-                 If it is meant to poll, set `loop_guard: false`"
-            ))
-        } else if self.failed_calls >= MAX_FAILED_CALLS {
-            stop(format!(
-                "{} calls in a row failed; the last got {}",
-                self.failed_calls,
-                last_error()
-            ))
-        } else if rounds == ROUNDS_BEFORE_NOTE && !notes.contains(&Note::Loop) {
-            Some(Record::Noted { what: Note::Loop, text: LOOP_NOTE.into() })
+            Some(Guard::InvalidCalls)
+        } else if settings.loop_guard && self.rounds() >= ROUNDS_BEFORE_STOP {
+            Some(Guard::Loop)
         } else {
-            None
+            (self.failed_calls >= MAX_FAILED_CALLS).then_some(Guard::FailedCalls)
         }
     }
 

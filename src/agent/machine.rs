@@ -10,7 +10,7 @@ use super::{
     history::{self, History},
 };
 use crate::types::{
-    AgentSettings, CallResult, Ending, Finish, Message, Note, Nudge, Opening, Past, Record,
+    AgentSettings, CallResult, Ending, Finish, Guard, Message, Note, Nudge, Opening, Past, Record,
     Replied, Seen, Status, Text, ToolCall, ToolResult,
 };
 
@@ -145,6 +145,10 @@ impl Machine {
 
     pub fn has_used_a_tool(&self) -> bool {
         self.guards.has_succeeded()
+    }
+
+    pub fn tripped_guard(&self, settings: &AgentSettings) -> Option<Guard> {
+        self.guards.tripped(settings)
     }
 
     /// Whether the next reply goes on with an answer that was cut off.

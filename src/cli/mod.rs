@@ -5,6 +5,7 @@ mod authoring;
 mod chat;
 mod exit;
 mod logging;
+mod metrics;
 mod people;
 mod print;
 mod progress;

@@ -6,6 +6,7 @@ use clap::Args;
 
 use super::{
     exit::Exit,
+    metrics::MetricsArgs,
     people, print,
     progress::{Progress, Watcher},
     signals::Signals,
@@ -71,6 +72,8 @@ struct CommonArgs {
     /// Show no progress
     #[arg(long, short)]
     quiet: bool,
+    #[command(flatten)]
+    metrics: MetricsArgs,
 }
 
 /// The model and the budget.
@@ -136,6 +139,7 @@ pub async fn resume(args: ResumeArgs) -> Result<Exit> {
 async fn conduct(job: Job, args: CommonArgs) -> Result<Exit> {
     let mut signals = Signals::listen()?;
     let runtime = Runtime::new().await?;
+    args.metrics.start(&runtime).await?;
     let mut progress = Progress::new(args.quiet);
     let followed = follow(&runtime, args.terms.apply(job), &mut progress, &mut signals).await;
     runtime.shutdown().await;

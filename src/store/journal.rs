@@ -43,6 +43,10 @@ impl Journal {
         Self { run, store, log: claim.log, audience, book }
     }
 
+    pub fn run(&self) -> &RunId {
+        &self.run
+    }
+
     /// Appends records that are stored together or not at all. It does not wait for the disk.
     /// Returns the number of the newest entry.
     pub fn append(&self, scope: &Scope, records: Vec<Record>) -> u64 {

@@ -1,4 +1,13 @@
-//! The names of metrics and spans.
+//! Metrics, spans and the cost audit. No label holds an id or a user's text.
+//!
+//! The library only records, through the `metrics` and `tracing` facades. The command installs
+//! whatever listens.
 
+pub mod audit;
 pub mod models;
+#[cfg(feature = "cli")]
+pub mod prometheus;
 pub mod runs;
+mod series;
+
+pub use series::describe;

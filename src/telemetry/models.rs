@@ -8,36 +8,25 @@ use std::{
     time::{Duration, Instant},
 };
 
-use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram};
+use metrics::{counter, gauge, histogram};
 use tracing::{Span, field::Empty};
 
+use super::series::{self, *};
 use crate::{
     policy::BreakerState,
     types::{Finish, Price, Reply},
-    wire::Fault,
+    wire::{Fault, FaultClass},
 };
 
-const REQUESTS: &str = "petasos_model_requests_total";
-const DURATION: &str = "petasos_model_request_duration_seconds";
-const TOKENS: &str = "petasos_tokens_total";
-const COST: &str = "petasos_cost_microdollars_total";
-const LIMITER_WAIT: &str = "petasos_limiter_wait_seconds";
-const BREAKER: &str = "petasos_breaker_state";
-const FAILOVERS: &str = "petasos_failovers_total";
-const RESTARTS: &str = "petasos_actor_restarts_total";
 const NANOS_PER_MICRO: u64 = 1000;
-
-/// Gives the installed recorder the help text of these metrics.
-pub fn describe() {
-    describe_counter!(REQUESTS, "Requests to models that have ended, by outcome.");
-    describe_histogram!(DURATION, "Time from sending a request to a model until it ended.");
-    describe_counter!(TOKENS, "Tokens that providers counted. Input includes cached.");
-    describe_counter!(COST, "Millionths of a dollar spent on models that have a price.");
-    describe_histogram!(LIMITER_WAIT, "Time that a request waited for its model's rate limit.");
-    describe_gauge!(BREAKER, "A model's breaker: 0 closed, 1 probing, 2 open.");
-    describe_counter!(FAILOVERS, "Requests that left a model for another, by reason.");
-    describe_counter!(RESTARTS, "Actors restarted after a panic.");
-}
+/// The faults whose series exist before the first of them happens.
+const COMMON_FAULTS: [FaultClass; 5] = [
+    FaultClass::Transient,
+    FaultClass::Throttled,
+    FaultClass::NoCredit,
+    FaultClass::Unauthorized,
+    FaultClass::Rejected,
+];
 
 pub fn provider_restarted() {
     counter!(RESTARTS, "actor" => "provider").increment(1);
@@ -62,6 +51,9 @@ impl ModelMetrics {
     pub fn new(model: Arc<str>) -> Self {
         let metrics = Self { model, nanodollars: AtomicU64::new(0) };
         metrics.breaker(BreakerState::Closed);
+        if series::wants_zeros() {
+            metrics.declare();
+        }
         metrics
     }
 
@@ -98,6 +90,20 @@ impl ModelMetrics {
         let reason = fault.class.name();
         counter!(FAILOVERS, "model" => self.model(), "reason" => reason).increment(1);
         tracing::info!(from = &*self.model, to, reason, "falling back to another model");
+    }
+
+    fn declare(&self) {
+        let model = || self.model();
+        let _ = counter!(REQUESTS, "model" => model(), "outcome" => "ok");
+        for fault in COMMON_FAULTS.map(FaultClass::name) {
+            let _ = counter!(REQUESTS, "model" => model(), "outcome" => fault);
+            let _ = counter!(FAILOVERS, "model" => model(), "reason" => fault);
+        }
+        for kind in ["input", "cached", "output"] {
+            let _ = counter!(TOKENS, "model" => model(), "kind" => kind);
+        }
+        let _ = counter!(COST, "model" => model());
+        let _ = [REQUEST_DURATION, LIMITER_WAIT].map(|it| histogram!(it, "model" => model()));
     }
 
     fn model(&self) -> Arc<str> {
@@ -146,6 +152,7 @@ impl RequestMetrics<'_> {
 impl Drop for RequestMetrics<'_> {
     fn drop(&mut self) {
         counter!(REQUESTS, "model" => self.metrics.model(), "outcome" => self.outcome).increment(1);
-        histogram!(DURATION, "model" => self.metrics.model()).record(self.started.elapsed());
+        histogram!(REQUEST_DURATION, "model" => self.metrics.model())
+            .record(self.started.elapsed());
     }
 }

@@ -1,43 +1,136 @@
-//! The metrics of runs, conversations and tool calls. No label holds an id or a user's text.
+//! The metrics of runs, conversations and tool calls.
 
 use std::time::Duration;
 
-use metrics::{counter, histogram};
+use metrics::{Gauge, counter, gauge, histogram};
 
-use crate::types::{Status, Verdict};
+use super::series::{self, *};
+use crate::types::{Ending, Guard, Obstacle, Opening, Status, Usage, Verdict};
 
-pub fn run_stopped(workflow: &str, status: Status, worked: Duration, iterations: u64) {
-    let workflow = workflow.to_string();
-    counter!("petasos_runs_total", "workflow" => workflow.clone(), "status" => status.as_str())
+const ENDINGS: [Status; 3] = [Status::Completed, Status::Failed, Status::Exhausted];
+
+/// Counts a run as active until this is dropped.
+pub struct ActiveRun(Gauge);
+
+impl ActiveRun {
+    pub fn of(workflow: &str) -> Self {
+        if series::wants_zeros() {
+            declare_workflow(workflow);
+        }
+        let active = gauge!(ACTIVE_RUNS);
+        active.increment(1);
+        Self(active)
+    }
+}
+
+impl Drop for ActiveRun {
+    fn drop(&mut self) {
+        self.0.decrement(1);
+    }
+}
+
+pub fn run_stopped(workflow: &str, ending: &Ending, worked: Duration, usage: Usage) {
+    let label = || [("workflow", workflow.to_string())];
+    counter!(RUNS, "workflow" => workflow.to_string(), "status" => ending.status.as_str())
         .increment(1);
-    if status.is_finished() {
-        histogram!("petasos_run_duration_seconds", "workflow" => workflow.clone()).record(worked);
-        histogram!("petasos_run_iterations", "workflow" => workflow).record(iterations as f64);
+    let (status, iterations) = (ending.status.as_str(), usage.iterations());
+    tracing::info!(status, iterations, cost_usd = usage.cost_usd(), "run stopped");
+    // Such a run goes on under a larger cap, so its size is not known yet.
+    if ending.obstacle == Some(Obstacle::SharedCap) {
+        return counter!(EXHAUSTIONS, "scope" => "batch").increment(1);
+    }
+    if ending.status == Status::Exhausted {
+        counter!(EXHAUSTIONS, "scope" => "run").increment(1);
+    }
+    if ending.status.is_finished() {
+        histogram!(RUN_DURATION, &label()).record(worked);
+        histogram!(RUN_ITERATIONS, &label()).record(usage.iterations() as f64);
+        histogram!(RUN_TOKENS, &label()).record(usage.total_tokens() as f64);
+    }
+}
+
+pub fn conversation_opened(opening: &Opening) {
+    if !series::wants_zeros() {
+        return;
+    }
+    for status in ENDINGS {
+        let _ = conversations(&opening.agent, status);
+    }
+    for tool in &opening.tools {
+        let _ = (calls(&tool.name, Verdict::Ok), calls(&tool.name, Verdict::Failed));
+        let _ = calls(&tool.name, Verdict::Invalid);
+    }
+}
+
+/// `guard` is the one that stopped it, if any did.
+pub fn conversation_closed(agent: &str, status: Status, guard: Option<Guard>) {
+    conversations(agent, status).increment(1);
+    if status == Status::Exhausted {
+        counter!(EXHAUSTIONS, "scope" => "agent").increment(1);
+    }
+    if let Some(guard) = guard {
+        loop_stops(guard).increment(1);
     }
 }
 
 /// `tool` is a tool that exists. A name that a model invented is counted as `unknown`.
 pub fn call_ended(tool: &str, verdict: Verdict, took: Option<Duration>) {
-    let outcome = match verdict {
+    calls(tool, verdict).increment(1);
+    if let Some(took) = took {
+        histogram!(TOOL_DURATION, "tool" => tool.to_string()).record(took);
+    }
+    if verdict == Verdict::Conflict {
+        counter!(CONFLICTS).increment(1);
+    }
+}
+
+pub fn outcome_of(verdict: Verdict) -> &'static str {
+    match verdict {
         Verdict::Ok => "ok",
         Verdict::Invalid => "invalid",
         Verdict::Conflict => "conflict",
         Verdict::Failed => "error",
-    };
-    counter!("petasos_tool_calls_total", "tool" => tool.to_string(), "outcome" => outcome)
-        .increment(1);
-    if let Some(took) = took {
-        histogram!("petasos_tool_duration_seconds", "tool" => tool.to_string()).record(took);
-    }
-    if verdict == Verdict::Conflict {
-        counter!("petasos_state_conflicts_total", "tool" => tool.to_string()).increment(1);
     }
 }
 
 pub fn compressed(method: &'static str) {
-    counter!("petasos_compressions_total", "method" => method).increment(1);
+    counter!(COMPRESSIONS, "method" => method).increment(1);
 }
 
 pub fn conversation_restarted() {
-    counter!("petasos_actor_restarts_total", "actor" => "conversation").increment(1);
+    counter!(RESTARTS, "actor" => "conversation").increment(1);
+}
+
+/// Creates the series whose labels are known before anything runs.
+#[cfg(feature = "cli")]
+pub(super) fn declare_process() {
+    let _ = (gauge!(ACTIVE_RUNS), counter!(CONFLICTS));
+    let _ = [Guard::Loop, Guard::InvalidCalls, Guard::FailedCalls].map(loop_stops);
+    let _ = ["agent", "run", "batch"].map(|scope| counter!(EXHAUSTIONS, "scope" => scope));
+    let _ = ["summary", "trim"].map(|method| counter!(COMPRESSIONS, "method" => method));
+    let _ = ["conversation", "provider"].map(|actor| counter!(RESTARTS, "actor" => actor));
+}
+
+fn declare_workflow(workflow: &str) {
+    let name = || workflow.to_string();
+    let _ = ENDINGS.map(|status| counter!(RUNS, "workflow" => name(), "status" => status.as_str()));
+    let _ =
+        [RUN_DURATION, RUN_ITERATIONS, RUN_TOKENS].map(|it| histogram!(it, "workflow" => name()));
+}
+
+fn conversations(agent: &str, status: Status) -> metrics::Counter {
+    counter!(CONVERSATIONS, "agent" => agent.to_string(), "status" => status.as_str())
+}
+
+fn calls(tool: &str, verdict: Verdict) -> metrics::Counter {
+    counter!(TOOL_CALLS, "tool" => tool.to_string(), "outcome" => outcome_of(verdict))
+}
+
+fn loop_stops(guard: Guard) -> metrics::Counter {
+    let guard = match guard {
+        Guard::Loop => "loop",
+        Guard::InvalidCalls => "invalid_calls",
+        Guard::FailedCalls => "failed_calls",
+    };
+    counter!(LOOP_STOPS, "guard" => guard)
 }

@@ -30,7 +30,7 @@ pub use model::{
 pub use money::Money;
 pub use record::*;
 pub use settings::{AgentSettings, ContextSettings, Effect, Strategy};
-pub use status::{Ending, Obstacle, Status};
+pub use status::{Ending, Guard, Obstacle, Status};
 pub use text::{Text, clip};
 pub use ticket::{Decision, Pending, PendingKind};
 pub use usage::{Tokens, Usage};

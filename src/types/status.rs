@@ -82,6 +82,15 @@ pub enum Obstacle {
     Storage,
 }
 
+/// What stops an agent that gets nowhere.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Guard {
+    /// The same calls keep bringing the same results.
+    Loop,
+    InvalidCalls,
+    FailedCalls,
+}
+
 impl Ending {
     pub fn new(status: Status) -> Self {
         Self { status, output: Value::Null, error: None, obstacle: None }

@@ -20,6 +20,7 @@ use super::{
 };
 use crate::{
     agent::{Machine, Next, Rules, compress::Pressure},
+    telemetry,
     types::{Ending, Record},
 };
 
@@ -81,8 +82,23 @@ impl Conversation {
     }
 
     fn record(&mut self, records: Vec<Record>) {
-        records.iter().for_each(|record| self.machine.apply(record));
+        for record in &records {
+            self.count(record);
+            self.machine.apply(record);
+        }
         self.run.journal.append(&self.engagement.brief.scope, records);
+    }
+
+    fn count(&self, record: &Record) {
+        match record {
+            Record::Opened(opening) => telemetry::runs::conversation_opened(opening),
+            Record::Closed(ending) => {
+                let role = &self.brief().role;
+                let guard = self.machine.tripped_guard(&role.settings);
+                telemetry::runs::conversation_closed(&role.name, ending.status, guard);
+            }
+            _ => {}
+        }
     }
 
     fn close(&mut self, ending: Ending) {

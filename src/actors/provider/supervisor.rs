@@ -32,7 +32,7 @@ pub struct Providers {
 
 impl Providers {
     pub async fn start(supervisor: ActorCell) -> Result<Self> {
-        telemetry::models::describe();
+        telemetry::describe();
         let (supervisor, _) = Actor::spawn_linked(None, Supervisor, (), supervisor)
             .await
             .map_err(|cause| Error::failed(format!("cannot start the providers: {cause}")))?;

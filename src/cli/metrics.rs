@@ -1,0 +1,43 @@
+//! `--metrics ADDR`: a listener that serves `/metrics` for as long as the command runs.
+
+use axum::{Router, http::header, routing::get};
+use clap::Args;
+use tokio::net::TcpListener;
+
+use super::print;
+use crate::{
+    runtime::Runtime,
+    telemetry::prometheus::{CONTENT_TYPE, Prometheus},
+    types::{Error, Result},
+};
+
+#[derive(Args, Clone, Default)]
+pub struct MetricsArgs {
+    /// Serve Prometheus metrics at this address, such as 127.0.0.1:9464
+    #[arg(long = "metrics", value_name = "ADDR")]
+    metrics_address: Option<String>,
+}
+
+impl MetricsArgs {
+    /// Starts recording and listening, if the flag was given. Call it before the first run.
+    pub async fn start(&self, runtime: &Runtime) -> Result<()> {
+        let Some(address) = &self.metrics_address else { return Ok(()) };
+        let listener = TcpListener::bind(address).await.map_err(|why| {
+            Error::invalid(format!(
+                "cannot serve metrics at `{address}`: {why}. Give --metrics a host and a free \
+                 port, such as 127.0.0.1:9464"
+            ))
+        })?;
+        // With port 0, nobody else knows where to look.
+        if let Some(chosen) = listener.local_addr().ok().filter(|_| address.ends_with(":0")) {
+            print::note(format!("metrics at http://{chosen}/metrics"));
+        }
+        let prometheus = Prometheus::install(runtime.keyed().clone())?;
+        let page = move || async move {
+            ([(header::CONTENT_TYPE, CONTENT_TYPE)], prometheus.render().await)
+        };
+        let routes = Router::new().route("/metrics", get(page));
+        tokio::spawn(axum::serve(listener, routes).into_future());
+        Ok(())
+    }
+}
