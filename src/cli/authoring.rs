@@ -10,6 +10,7 @@ use clap::{Args, ValueEnum};
 
 use super::{exit::Exit, print};
 use crate::{
+    tool,
     types::{Error, Result},
     workflow::{self, diagram},
 };
@@ -59,8 +60,8 @@ const STARTER_NAME: &str = "workflow.yaml";
 pub fn validate(args: ValidateArgs) -> Result<Exit> {
     let mut exit = Exit::Completed;
     for file in &args.files {
-        match workflow::load(file, &args.supplied.tools) {
-            Ok(_) => print::result(format_args!("{}: valid", file.display()))?,
+        match workflow::load(file, &args.supplied.tools).and_then(|it| tool::check(&it)) {
+            Ok(()) => print::result(format_args!("{}: valid", file.display()))?,
             Err(mistakes) => exit = Exit::report(&mistakes),
         }
     }

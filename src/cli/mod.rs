@@ -5,6 +5,7 @@ mod authoring;
 mod chat;
 mod exit;
 mod logging;
+mod memory;
 mod metrics;
 mod people;
 mod print;
@@ -61,6 +62,8 @@ enum Command {
     Cancel(runs::CancelArgs),
     /// Delete old completed and cancelled runs
     Prune(runs::PruneArgs),
+    /// List or delete what agents remember between runs
+    Memory(memory::MemoryArgs),
     /// List every mistake in workflow files, with no key and no network
     Validate(authoring::ValidateArgs),
     /// Draw a workflow's steps for Mermaid or Graphviz
@@ -101,6 +104,7 @@ async fn dispatch(command: Command) -> Result<Exit> {
         Command::Show(args) => show::show(args).await,
         Command::Cancel(args) => runs::cancel(args).await,
         Command::Prune(args) => runs::prune(args).await,
+        Command::Memory(args) => memory::memory(args).await,
         Command::Validate(args) => authoring::validate(args),
         Command::Graph(args) => authoring::graph(args),
         Command::Schema => authoring::schema(),

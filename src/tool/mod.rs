@@ -35,7 +35,7 @@ pub use context::{CallContext, Host, Lender, Workspace};
 pub use equipped::Equipped;
 pub use failure::{Cause, Failure};
 pub use kit::{Kit, Outfit};
-pub use workshop::{Bench, KitRequest, Workshop};
+pub use workshop::{Bench, KitRequest, Workshop, check};
 
 use crate::types::{CallResult, Effect, ToolSpec};
 

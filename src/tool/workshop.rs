@@ -5,6 +5,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use indexmap::IndexSet;
 use parking_lot::Mutex;
 
 use super::{
@@ -22,7 +23,7 @@ use super::{
 };
 use crate::{
     types::{Error, Result, ToolSpec},
-    workflow::{AgentDef, Definition, Environment, ToolAction, ToolDef},
+    workflow::{Action, AgentDef, Definition, Environment, ToolAction, ToolDef},
 };
 
 /// Built-ins that come in [`KitRequest::supplied`], and that a declared tool replaces.
@@ -187,6 +188,23 @@ impl Bench {
             remotes.insert(server.into(), Arc::new(remote));
         }
         Ok(remotes.get(server).cloned())
+    }
+}
+
+/// Finds the mistakes that loading a workflow does not: malformed skills and allow lists.
+pub fn check(definition: &Definition) -> Result<()> {
+    let skills = definition.agents.values().filter_map(|agent| Skills::load(&agent.skills).err());
+    let hosts = definition.tools.get("http_request").and_then(|def| HttpRequest::new(def).err());
+    let included = definition.steps.iter().filter_map(|step| match &step.action {
+        Action::Uses { workflow, .. } => check(workflow).err(),
+        _ => None,
+    });
+    let mistakes: IndexSet<_> =
+        skills.chain(hosts).chain(included).map(|it| it.to_string()).collect();
+    if mistakes.is_empty() {
+        Ok(())
+    } else {
+        Err(Error::invalid(Vec::from_iter(mistakes).join("\n")))
     }
 }
 

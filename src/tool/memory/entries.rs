@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::bullets;
+use super::{bullets, timestamp};
 use crate::{
     tool::rank::{Index, best_first},
     types::digest,
@@ -29,12 +29,16 @@ pub struct Entry {
     /// On one line.
     pub text: String,
     /// Milliseconds since 1970.
-    pub saved: u64,
+    saved: u64,
     /// When it was last saved, or relevant to a task.
     used: u64,
 }
 
 impl Entry {
+    pub fn saved_at(&self) -> jiff::Timestamp {
+        timestamp(self.saved)
+    }
+
     /// A short name for it, unique in a home for all practical purposes.
     pub fn id(&self, scope: &str) -> String {
         digest([scope, &self.text]).chars().take(10).collect()

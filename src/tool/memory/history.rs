@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Memory, now};
+use super::{Memory, now, timestamp};
 use crate::{
     store::{Keyed, Space},
     tool::{CallContext, Failure, Tool, blocking, rank::Index, spec},
@@ -117,8 +117,7 @@ fn passages_of(message: &Message, began: u64) -> Vec<Passage> {
         Message::Assistant(_) => "you",
         Message::Tool(_) => "tool",
     };
-    let time = i64::try_from(began).ok().and_then(|ms| jiff::Timestamp::from_millisecond(ms).ok());
-    let label = format!("{}, {speaker}", time.unwrap_or_default().strftime("%F"));
+    let label = format!("{}, {speaker}", timestamp(began).strftime("%F"));
     let text = message.text().plain();
     let (mut rest, mut passages) = (text.trim(), Vec::new());
     while !rest.is_empty() {

@@ -125,3 +125,7 @@ fn now() -> u64 {
     let elapsed = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
     u64::try_from(elapsed.as_millis()).unwrap_or(u64::MAX)
 }
+
+fn timestamp(milliseconds: u64) -> jiff::Timestamp {
+    jiff::Timestamp::from_millisecond(milliseconds.cast_signed()).unwrap_or_default()
+}
