@@ -1,0 +1,155 @@
+//! The file tools.
+
+use std::{
+    fs,
+    os::unix::fs::{PermissionsExt, symlink},
+    sync::{Arc, Barrier},
+    thread,
+};
+
+use serde_json::{Value, json};
+
+use super::rig::*;
+
+fn flow() -> Value {
+    listing(&["read_file", "list_files", "search_files", "write_file", "patch"])
+}
+
+fn read(path: &str) -> Call {
+    call("read_file", json!({"path": path}))
+}
+
+fn write(path: &str, content: &str) -> Call {
+    call("write_file", json!({"path": path, "content": content}))
+}
+
+fn patch(path: &str, old: &str, new: &str) -> Call {
+    call("patch", json!({"path": path, "old_string": old, "new_string": new}))
+}
+
+#[test]
+fn an_agent_creates_a_file_and_edits_it_without_reading_it_back() {
+    let rig = Rig::new();
+    let absolute = rig.work.join("a/b/notes").display().to_string();
+    let calls =
+        [write("a/b/notes", "one two"), patch("./a/b/notes", "two", "three"), read(&absolute)];
+    let [.., content] = rig.run(flow(), calls).results::<3>();
+    assert_eq!(content, "one three");
+    assert_eq!(fs::read_dir(rig.work.join("a/b")).unwrap().count(), 1);
+}
+
+#[test]
+fn a_file_must_be_seen_before_it_is_changed_and_keeps_its_permissions() {
+    let rig = Rig::new();
+    rig.write("run.sh", "old");
+    fs::set_permissions(rig.work.join("run.sh"), PermissionsExt::from_mode(0o750)).unwrap();
+    let ran = rig.run_with(flow(), |request| match request.turn() {
+        0 => vec![write("run.sh", "blind"), read("run.sh"), patch("run.sh", "old", "too early")],
+        1 => vec![patch("run.sh", "old", "new")],
+        _ => Vec::new(),
+    });
+    let [blind, _, too_early, _] = ran.results();
+    assert!(blind.starts_with("ERROR: conflict") && too_early.starts_with("ERROR: conflict"));
+    assert_eq!(rig.read("run.sh"), "new");
+    assert_eq!(fs::metadata(rig.work.join("run.sh")).unwrap().permissions().mode() & 0o777, 0o750);
+}
+
+#[test]
+fn processes_that_count_in_one_file_lose_no_update() {
+    const WRITERS: usize = 4;
+    let rig = Rig::new();
+    rig.write("count", "0");
+    let all_have_read = Arc::new(Barrier::new(WRITERS));
+    let count = move |request: &Request| match request.results().pop() {
+        Some("Wrote count.") => Vec::new(),
+        last => match last.and_then(|text| text.parse::<usize>().ok()) {
+            None => vec![read("count")],
+            Some(number) => {
+                if request.turn() == 1 {
+                    all_have_read.wait();
+                }
+                vec![write("count", &(number + 1).to_string())]
+            }
+        },
+    };
+    thread::scope(|scope| {
+        for _ in 0..WRITERS {
+            scope.spawn(|| rig.run_with(flow(), count.clone()).exited(0).code);
+        }
+    });
+    assert_eq!(rig.read("count"), WRITERS.to_string());
+}
+
+#[test]
+fn no_path_or_link_leads_out_of_the_work_directory() {
+    let rig = Rig::new();
+    rig.write("../outside/file", "PRIVATE");
+    symlink("../outside", rig.work.join("door")).unwrap();
+    symlink("../outside/new", rig.work.join("dangling")).unwrap();
+    let calls = [
+        read("../outside/file"),
+        read("missing/../door/file"),
+        write("door/new", "x"),
+        write("dangling", "x"),
+        call("list_files", json!({"path": "door"})),
+        call("search_files", json!({"pattern": "PRIV"})),
+    ];
+    let [refused @ .., found] = rig.run(flow(), calls).results::<6>();
+    refused.iter().for_each(|result| assert_error(result, "work directory"));
+    assert_eq!(found, "[No matches.]");
+    assert!(!rig.work.join("../outside/new").exists());
+}
+
+#[test]
+fn the_home_is_closed_even_inside_the_work_directory() {
+    let mut rig = Rig::new();
+    rig.home = rig.work.join("state");
+    rig.write("state/note", "PRIVATE");
+    let calls = [read("state/note"), write("state/new", "x"), call("list_files", json!({}))];
+    let [read, written, listed] = rig.run(flow(), calls).results();
+    assert_error(&read, "home");
+    assert_error(&written, "home");
+    assert!(!listed.contains("state"), "{listed}");
+}
+
+#[test]
+fn listing_and_searching_skip_what_git_ignores() {
+    let rig = Rig::new();
+    rig.write("repo/.git/HEAD", "needle(");
+    rig.write("repo/.gitignore", "target\n");
+    rig.write("repo/target/built", "needle(");
+    rig.write("repo/src/lib.rs", "hay\nfn needle() {}\n");
+    let calls = [
+        call("list_files", json!({"path": "repo"})),
+        call("search_files", json!({"pattern": "needle(", "path": null})),
+    ];
+    assert_eq!(
+        rig.run(flow(), calls).results(),
+        ["repo/.gitignore\nrepo/src/\nrepo/src/lib.rs", "repo/src/lib.rs:2: fn needle() {}"]
+    );
+}
+
+#[test]
+fn what_is_not_a_text_file_is_refused_by_name() {
+    let rig = Rig::new();
+    rig.write("folder/image", b"\x89PNG\0\0");
+    let calls = [read("folder"), read("folder/image"), read("absent"), write("folder", "x")];
+    let [folder, image, absent, overwritten] = rig.run(flow(), calls).results();
+    assert_error(&folder, "folder: it is a folder");
+    assert_error(&image, "not a text file");
+    assert_error(&absent, "absent: there is no such file");
+    assert_error(&overwritten, "it is a folder");
+}
+
+#[test]
+fn only_an_agent_with_file_tools_is_shown_agents_md() {
+    let rig = Rig::new();
+    rig.write("AGENTS.md", "Indent with tabs.");
+    assert!(rig.run(flow(), []).exited(0).system().contains("Indent with tabs."));
+    assert!(
+        !rig.run(listing(&["calculator"]), []).exited(0).requests[0]
+            .body
+            .to_string()
+            .contains("tabs")
+    );
+}

@@ -1,0 +1,14 @@
+//! The tools, driven through the `petasos` command by a scripted model.
+
+mod commands;
+mod files;
+mod http;
+#[cfg(feature = "mcp")]
+mod mcp;
+mod memory;
+#[cfg(feature = "mcp")]
+mod real_mcp;
+mod rig;
+mod sets;
+mod skills;
+mod terminal;
