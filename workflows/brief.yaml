@@ -1,0 +1,52 @@
+# Three roles: two read the text at the same time, and an editor works from the notes.
+#
+#   petasos run workflows/brief.yaml
+#   petasos run workflows/brief.yaml --input-file text=article.txt
+
+description: Turns a text into a short brief that keeps its facts.
+
+inputs:
+  text:
+    type: string
+    default: >-
+      Notice to all tenants of Alder House. As many of you will have noticed, the lift has been
+      unreliable since the winter, and we have decided to replace it rather than repair it again.
+      The work starts on 3 March and should take six weeks. The lift cannot be used during that
+      time. Noisy work is limited to weekdays from 8:00 to 17:00. The new lift costs 84,000 euros,
+      which comes from the reserve fund, so rents will not rise. Tenants who cannot manage the
+      stairs can move to a ground-floor flat free of charge, but must tell the building office by 14
+      February. Please also take your bicycles out of the basement by 28 February, because the
+      builders need the space. We are sorry for the trouble and thank you for your patience.
+
+agents:
+  analyst:
+    instructions: You extract facts from a text, in its own words. You add nothing.
+  headliner:
+    instructions: You write plain, factual headlines.
+  editor:
+    instructions: You edit notes into a brief. You keep every date and number and add nothing.
+
+steps:
+  facts:
+    agent: analyst
+    prompt: |-
+      {{ inputs.text | trim }}
+
+      List the key facts of the text above as at most five short bullet points.
+  headline:
+    agent: headliner
+    prompt: |-
+      {{ inputs.text | trim }}
+
+      Write a headline of at most eight words for the text above.
+  brief:
+    agent: editor
+    prompt: |-
+      {{ steps.facts.output }}
+
+      Rewrite the notes above as one concise paragraph.
+
+output: |-
+  {{ steps.headline.output | trim('" ') }}
+
+  {{ steps.brief.output }}
