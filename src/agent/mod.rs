@@ -11,6 +11,8 @@ mod machine;
 mod notes;
 mod reply;
 mod size;
+#[cfg(test)]
+mod tests;
 
 pub use history::{settle, transcript};
 pub use machine::{Machine, Next, OpenCall, Rules};

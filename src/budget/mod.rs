@@ -6,6 +6,8 @@
 mod amount;
 mod ledger;
 mod quote;
+#[cfg(test)]
+mod tests;
 
 pub use amount::Amount;
 pub use ledger::{Answer, Funding, Grant, Ledger, Shortfall};

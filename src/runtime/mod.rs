@@ -2,6 +2,8 @@
 
 mod agent;
 mod budget;
+#[cfg(test)]
+mod crash_tests;
 mod events;
 mod job;
 mod launch;

@@ -1,4 +1,5 @@
 //! What the tests share.
 
+pub mod kit;
 pub mod project;
 pub mod provider;

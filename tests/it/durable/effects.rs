@@ -1,0 +1,145 @@
+//! What a crash, a repeat or a rival does to a side effect.
+
+use serde_json::json;
+
+use super::Stage;
+use crate::support::{
+    project::wait_for,
+    provider::{Answer, Provider},
+};
+
+#[test]
+fn an_unsafe_call_that_a_crash_cut_is_not_repeated_and_the_model_is_told() {
+    let stage = Stage::new(json!({}));
+    stage.crash();
+
+    let resumed = stage.json(&["resume", "r"], 0);
+
+    assert!(resumed["output"].as_str().unwrap().starts_with("ERROR: outcome unknown"));
+    assert_eq!((stage.deeds().len(), stage.provider.requests().len()), (1, 2));
+}
+
+#[test]
+fn an_idempotent_call_is_repeated_with_the_same_key() {
+    let stage = Stage::new(json!({"effect": "idempotent"}));
+    stage.crash();
+
+    assert_eq!(stage.json(&["resume", "r"], 0)["output"], "acted");
+    stage.json(&["run", "flow.yaml"], 0);
+
+    let keys = stage.deeds();
+    assert!(keys.len() == 3 && keys[0] == keys[1] && keys[0] != keys[2], "{keys:?}");
+}
+
+#[test]
+fn a_once_call_that_a_crash_cut_waits_until_a_person_says_what_happened() {
+    let verdicts: [(&[&str], _, _); 2] =
+        [(&["--done", "receipt 7"], "receipt 7", 1), (&["--not-done"], "acted", 2)];
+    for (verdict, output, deeds) in verdicts {
+        let stage = Stage::new(json!({"once": "refund"}));
+        stage.crash();
+
+        assert_eq!(stage.json(&["resume", "r"], 3)["pending"][0]["kind"], "unknown_outcome");
+        assert_eq!(stage.json(&["run", "flow.yaml", "--run-id", "rival"], 3)["status"], "waiting");
+        stage.project.petasos(&[&["resolve", "--run", "r"], verdict].concat()).exits(0);
+
+        assert_eq!(stage.json(&["resume", "r"], 0)["output"], output);
+        assert_eq!(stage.json(&["resume", "rival"], 0)["output"], output);
+        assert_eq!(stage.deeds().len(), deeds);
+    }
+}
+
+#[test]
+fn processes_that_race_for_a_once_key_share_one_result() {
+    let stage = Stage::new(json!({"once": "refund"}));
+
+    let mut racers = vec![stage.start_held(&["run", "flow.yaml"])];
+    racers.extend((0..4).map(|_| stage.project.start(&["run", "flow.yaml"])));
+    wait_for(|| stage.provider.requests().len() == 5);
+    stage.release();
+
+    for racer in racers {
+        assert_eq!(racer.wait().exits(0).out, "acted\n");
+    }
+    assert_eq!(stage.deeds().len(), 1);
+}
+
+#[test]
+fn a_once_key_refuses_other_arguments() {
+    let provider = Provider::in_order([
+        Answer::call("act", json!({"cents": 1})),
+        Answer::call("act", json!({"cents": 2})),
+        Answer::text("Done."),
+    ]);
+    let stage = Stage::with(provider, json!({"once": "refund"}));
+
+    stage.json(&["run", "flow.yaml"], 0);
+
+    assert!(stage.provider.requests()[2].last().contains("other arguments"));
+    assert_eq!(stage.deeds().len(), 1);
+}
+
+#[test]
+fn only_a_failure_that_certainly_had_no_effect_frees_a_once_key() {
+    let failing = |status: u8| {
+        let run = format!("echo tried >> deeds; exit {status}");
+        Stage::new(json!({"once": "refund", "run": run, "no_effect_exits": [4]}))
+    };
+    let (declined, broken) = (failing(4), failing(1));
+
+    for _ in 0..2 {
+        declined.json(&["run", "flow.yaml"], 0);
+        broken.json(&["run", "flow.yaml"], 3);
+    }
+
+    assert_eq!((declined.deeds().len(), broken.deeds().len()), (2, 1));
+}
+
+#[test]
+fn an_expired_once_key_lets_the_effect_run_again() {
+    let stage = Stage::new(json!({"once": "refund", "once_for": "1ms"}));
+
+    stage.json(&["run", "flow.yaml"], 0);
+    stage.json(&["run", "flow.yaml"], 0);
+
+    assert_eq!(stage.deeds().len(), 2);
+}
+
+#[test]
+fn the_same_run_id_returns_the_stored_result_and_refuses_other_inputs() {
+    let stage = Stage::new(json!({}));
+    stage.write_flow(json!({"inputs": {"n": "integer"}, "steps": {"act": {"run": super::ACT}}}));
+    let run = |input| stage.project.petasos(&["run", "flow.yaml", "--run-id", "r", "-i", input]);
+
+    assert_eq!(run("n=1").exits(0).out, run("n=1").exits(0).out);
+    assert!(run("n=2").exits(2).err.contains("other inputs"));
+    assert_eq!(stage.deeds().len(), 1);
+}
+
+#[test]
+fn a_run_is_resumed_from_any_folder_with_the_steps_that_it_began_with() {
+    let stage = Stage::new(json!({"effect": "idempotent"}));
+    stage.crash();
+    stage.write_flow(json!({"steps": {"other": {"run": "echo changed"}}}));
+
+    let mut resume = stage.project.command(&["resume", "r"]);
+    let resumed = stage.project.spawn(resume.current_dir("/")).wait();
+
+    assert_eq!((resumed.exits(0).out.as_str(), stage.deeds().len()), ("acted\n", 2));
+}
+
+#[test]
+fn an_exhausted_run_goes_on_only_with_a_larger_budget() {
+    let provider = Provider::start(|request| match request.results().len() {
+        done @ 0..4 if request.may_call() => Answer::call("act", json!({"cents": done})),
+        done => Answer::text(format!("{done} done")),
+    });
+    let stage = Stage::with(provider, json!({}));
+
+    stage.json(&["run", "flow.yaml", "--run-id", "r", "--max-iterations", "3"], 4);
+    assert_eq!(stage.json(&["resume", "r"], 4)["output"], "2 done");
+    let resumed = stage.json(&["resume", "r", "--max-iterations", "20"], 0);
+
+    assert_eq!((&resumed["output"], stage.deeds().len()), (&json!("4 done"), 4));
+    assert_eq!(resumed["usage"]["iterations"], stage.provider.requests().len());
+}

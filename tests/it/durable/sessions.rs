@@ -1,0 +1,69 @@
+//! Histories that go on from one run to the next.
+
+use std::fs::File;
+
+use serde_json::json;
+
+use super::Stage;
+use crate::support::provider::{Answer, Provider};
+
+fn echo() -> Stage {
+    Stage::with(
+        Provider::start(|it| Answer::text(format!("{} {}", it.turn(), it.last()))),
+        json!({}),
+    )
+}
+
+fn ask<'a>(prompt: &'a str, session: &'a str) -> [&'a str; 6] {
+    ["ask", prompt, "-f", "flow.yaml", "--session", session]
+}
+
+#[test]
+fn each_session_keeps_its_own_history_and_each_turn_has_a_fresh_budget() {
+    let stage = echo();
+
+    stage.json(&ask("one", "a"), 0);
+    assert_eq!(stage.json(&ask("other", "b"), 0)["output"], "0 other");
+    let second = stage.json(&ask("two", "a"), 0);
+
+    assert_eq!((&second["output"], &second["usage"]["iterations"]), (&json!("1 two"), &json!(1)));
+    let requests = stage.provider.requests();
+    assert!(requests[2].extends(&requests[0]));
+}
+
+#[test]
+fn turns_that_arrive_together_go_one_at_a_time() {
+    let stage = echo();
+
+    let turns: Vec<_> = (0..5).map(|_| stage.project.start(&ask("hello", "a"))).collect();
+
+    let mut answers: Vec<_> = turns.into_iter().map(|turn| turn.wait().exits(0).out).collect();
+    answers.sort();
+    assert_eq!(answers.concat(), "0 hello\n1 hello\n2 hello\n3 hello\n4 hello\n");
+}
+
+#[test]
+fn a_turn_that_was_killed_in_a_call_leaves_a_valid_history() {
+    let stage = Stage::new(json!({}));
+    stage.start_held(&ask("First.", "a")).kill();
+    stage.release();
+
+    stage.json(&ask("Second.", "a"), 0);
+
+    let messages = &stage.provider.requests()[1].messages;
+    let roles: Vec<_> = messages.iter().map(|message| message.role.as_str()).collect();
+    assert_eq!(roles, ["user", "assistant", "tool", "assistant", "user"]);
+    assert!(messages[2].text.starts_with("ERROR:"));
+}
+
+#[test]
+fn a_chat_is_a_session_that_ask_can_continue() {
+    let stage = echo();
+    let lines = stage.project.dir().join(stage.project.write("lines", "one\n\ntwo\n"));
+
+    let mut chat = stage.project.command(&["chat", "-f", "flow.yaml", "--session", "a"]);
+    let chat = stage.project.spawn(chat.stdin(File::open(lines).unwrap())).wait();
+
+    assert_eq!(chat.exits(0).out, "0 one\n1 two\n");
+    assert_eq!(stage.json(&ask("three", "a"), 0)["output"], "2 three");
+}
