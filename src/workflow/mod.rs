@@ -18,14 +18,13 @@ pub mod suggest;
 mod template;
 pub mod yaml;
 
-pub use built_in::BUILT_IN_TOOLS;
 pub use definition::*;
 pub use duration::parse_duration;
 pub use encoding::decode_text;
 pub use load::{load, load_models, parse};
-pub use schedule::{Ready, Schedule};
+pub use schedule::Schedule;
 pub use schema::json_schema;
-pub use shape::{Field, Shape};
+pub use shape::Shape;
 pub use snapshot::Snapshot;
 pub use template::{Expression, Template, ValueTemplate, Variables};
 

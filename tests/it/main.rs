@@ -7,6 +7,8 @@ mod durable;
 mod library;
 mod random_trees;
 mod supervision;
+mod gallery;
 mod support;
 mod team;
 mod tools;
+mod workflow;

@@ -120,6 +120,9 @@ impl Roster<'_> {
 fn memory(at: Cursor<'_>, templates: &Templates) -> Option<MemoryScope> {
     match at.node.to_json() {
         Value::Bool(kept) => kept.then_some(MemoryScope::Agent),
+        Value::String(word) if matches!(word.as_str(), "yes" | "no" | "on" | "off") => {
+            at.expected("a boolean or a template", "write `true` or `false`")
+        }
         _ => templates.text(at).map(MemoryScope::Named),
     }
 }

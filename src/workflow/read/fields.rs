@@ -4,6 +4,7 @@ use serde_json::{Map, Value, json};
 
 use crate::workflow::{
     Shape,
+    shape::TYPES,
     suggest::{advice, nearest},
     yaml::Cursor,
 };
@@ -166,6 +167,9 @@ fn has_known_keywords(schema: Cursor<'_>) -> bool {
             entry.one_or_many().for_each(|inner| all_known &= has_known_keywords(inner));
         } else if among(NAMED_SUBSCHEMAS, name) {
             entry.entries().for_each(|inner| all_known &= has_known_keywords(inner));
+        } else if name == "type" {
+            let types = TYPES.map(|kind| (kind, ()));
+            entry.one_or_many().for_each(|kind| all_known &= kind.choice(&types).is_some());
         } else if !among(OTHER_KEYWORDS, name) {
             let known = || {
                 [OTHER_KEYWORDS, SUBSCHEMA, NAMED_SUBSCHEMAS]

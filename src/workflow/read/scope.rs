@@ -83,6 +83,7 @@ impl<'a> Scope<'a> {
             "steps" | "state" => {
                 "an agent's templates see only `inputs`; put it in the prompt".into()
             }
+            "yes" | "no" | "on" | "off" => "write `true` or `false`".into(),
             "null" | "nil" => "did you mean `none`?".into(),
             _ if self.args.is_some_and(declares) => format!("did you mean `args.{name}`?"),
             _ if declares(self.inputs) => format!("did you mean `inputs.{name}`?"),

@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use jsonschema::{ValidationError, Validator, error::ValidationErrorKind};
 use serde_json::{Map, Value, json};
 
+pub(super) use self::plain::TYPES;
 use super::suggest::{advice, excerpt};
 
 const MOST_MISMATCHES: usize = 20;

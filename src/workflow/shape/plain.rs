@@ -5,7 +5,7 @@
 
 use serde_json::Value;
 
-const TYPES: [&str; 7] = ["string", "integer", "number", "boolean", "array", "object", "null"];
+pub const TYPES: [&str; 7] = ["string", "integer", "number", "boolean", "array", "object", "null"];
 
 /// The types that `schema` names.
 pub fn types(schema: &Value) -> impl Iterator<Item = &str> {

@@ -11,7 +11,7 @@ use minijinja::{
     syntax::SyntaxConfig,
 };
 
-use super::{Outline, Variables, library, print};
+use super::{Variables, library, print};
 use crate::workflow::suggest::excerpt;
 
 /// The name under which a template finds the values of its `${VAR}`s.
@@ -56,13 +56,6 @@ pub enum Nulls {
 }
 
 impl Code {
-    pub(super) fn checked(source: &str, form: Form) -> Result<Self, String> {
-        match Outline::of(source, form).flaws.first() {
-            Some(flaw) => Err(format!("{}; {}", flaw.message, flaw.help)),
-            None => Ok(Self { source: source.into(), form, place: None, literals: Vec::new() }),
-        }
-    }
-
     pub(super) fn render(&self, variables: &Variables, escape: Escape) -> Result<String, String> {
         let render = || {
             let mut generator = CodeGenerator::new("", &self.source);

@@ -45,13 +45,6 @@ impl Template {
         Self(Text::Literal(text.into().into()))
     }
 
-    pub fn from_source(source: &str) -> Result<Self, String> {
-        if !Self::has_markup(source) {
-            return Ok(Self::literal(source));
-        }
-        Code::checked(source, Form::Text).map(Self::from_code)
-    }
-
     pub fn render(&self, variables: &Variables) -> Result<String, String> {
         match &self.0 {
             Text::Literal(text) => Ok(text.to_string()),
@@ -84,10 +77,6 @@ pub struct Expression(pub(super) ValueTemplate);
 impl Expression {
     pub fn constant(value: Value) -> Self {
         Self(ValueTemplate::Constant(value))
-    }
-
-    pub fn from_source(source: &str) -> Result<Self, String> {
-        Code::checked(source, Form::Bare).map(|code| Self(ValueTemplate::Typed(Arc::new(code))))
     }
 
     pub fn evaluate(&self, variables: &Variables) -> Result<Value, String> {

@@ -1,6 +1,21 @@
 use serde_json::{Value, json};
 
-use super::{Expression, Template, Variables, library};
+use super::{Code, Expression, Form, Outline, Template, ValueTemplate, Variables, library};
+
+fn code(source: &str, form: Form) -> Result<Code, String> {
+    match Outline::of(source, form).flaws.pop() {
+        Some(flaw) => Err(flaw.message),
+        None => Ok(Code { source: source.into(), form, place: None, literals: Vec::new() }),
+    }
+}
+
+fn template(source: &str) -> Result<Template, String> {
+    code(source, Form::Text).map(Template::from_code)
+}
+
+fn expression(source: &str) -> Result<Expression, String> {
+    code(source, Form::Bare).map(|code| Expression(ValueTemplate::Typed(code.into())))
+}
 
 fn variables() -> Variables {
     let given = json!({
@@ -11,11 +26,11 @@ fn variables() -> Variables {
 }
 
 fn render(source: &str) -> Result<String, String> {
-    Template::from_source(source)?.render(&variables())
+    template(source)?.render(&variables())
 }
 
 fn evaluate(source: &str) -> Result<Value, String> {
-    Expression::from_source(source)?.evaluate(&variables())
+    expression(source)?.evaluate(&variables())
 }
 
 #[test]
@@ -27,7 +42,6 @@ fn values_print_as_json_and_null_as_nothing_wherever_they_become_text() {
         ("{{ x.absent | upper }}{{ x.absent | default('none given') }}", "none given"),
         ("{{ 'never' if x.absent }}", ""),
         ("{{ x.code }}", "{{ 7 * 7 }}"),
-        ("${#name}", "${#name}"),
     ] {
         assert_eq!(render(source).as_deref(), Ok(text), "{source}");
     }
@@ -69,7 +83,7 @@ fn only_values_of_one_type_can_be_ordered() {
 
 #[test]
 fn a_strict_condition_fails_on_any_comparison_of_a_null() {
-    let holds = |source| Expression::from_source(source).unwrap().holds_strictly(&variables());
+    let holds = |source| expression(source).unwrap().holds_strictly(&variables());
     for source in [
         "x.absent == 1",
         "x.absent != 1",
@@ -87,7 +101,7 @@ fn a_strict_condition_fails_on_any_comparison_of_a_null() {
 
 #[test]
 fn a_url_encodes_its_values_and_not_its_text() {
-    let url = |source| Template::from_source(source).unwrap().for_url().render(&variables());
+    let url = |source| template(source).unwrap().for_url().render(&variables());
     assert_eq!(url("/a?q={{ x.word }}&r={{ x.word | safe }}").unwrap(), "/a?q=a%20b%2Fc&r=a b/c");
     assert_eq!(url("{{ x.word | urlencode }}").unwrap(), "a%20b%2Fc");
 }

@@ -4,7 +4,8 @@ use serde_json::json;
 
 use super::{SAMPLE, mistakes, valid};
 use crate::workflow::{
-    HttpBody, Ready, Schedule, ToolAction, Variables, json_schema, load, load_models, parse,
+    HttpBody, Schedule, ToolAction, Variables, json_schema, load, load_models, parse,
+    schedule::Ready,
 };
 
 fn environment(name: &str) -> Option<String> {

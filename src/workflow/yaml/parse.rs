@@ -218,6 +218,7 @@ fn syntax_error(source: &Arc<Source>, error: &ScanError) -> Mistake {
     let at = error.marker().byte_offset().unwrap_or(0);
     let site = Site::new(source, at..at + 1);
     let line = source.line(source.line_of(at)).1;
+    let near = [source.line(source.line_of(at).saturating_sub(1)).1, line].concat();
     let unquoted = |opening| {
         line.match_indices(opening).take(64).any(|(at, _)| {
             let before = &line[..at];
@@ -227,6 +228,10 @@ fn syntax_error(source: &Arc<Source>, error: &ScanError) -> Mistake {
     let help = match error.kind() {
         ErrorKind::RecursionLimitExceeded => return too_deep(site),
         _ if line.trim_start_matches(' ').starts_with('\t') => "indent with spaces, not tabs",
+        _ if line.starts_with("```") => "remove the code fence around the workflow",
+        _ if near.contains(['\u{a0}', '\u{3000}', '：']) => {
+            "a space or a colon here only looks like the ASCII one: type it again"
+        }
         ErrorKind::UnknownQuotedScalarEscape | ErrorKind::InvalidQuotedScalarHexEscape => {
             "double the backslash, or use single quotes"
         }
