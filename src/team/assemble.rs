@@ -11,7 +11,7 @@ use crate::{
     model::{KEY_VARIABLES, Model},
     tool::{Bench, KitRequest, Tool, Workshop},
     types::{Error, Result},
-    workflow::{Action, AgentDef, Definition, Environment, Judge},
+    workflow::{Action, AgentDef, Definition, Environment, Judge, Schedule},
 };
 
 pub struct Setup<'a> {
@@ -122,7 +122,9 @@ impl<'a> Assembly<'a> {
     fn staff_steps(&mut self) -> Result<Vec<Option<String>>> {
         let mut agents = Vec::new();
         let mut teams: HashMap<*const Definition, Arc<Team>> = HashMap::new();
-        for step in &self.definition.steps {
+        for (step, may_skip) in
+            self.definition.steps.iter().zip(Schedule::may_skip(self.definition))
+        {
             match &step.action {
                 Action::Prompt(prompt) => {
                     agents.push(prompt.agent.clone());
@@ -131,7 +133,7 @@ impl<'a> Assembly<'a> {
                         Judge::Command(_) => None,
                     }));
                 }
-                Action::Run(run) => {
+                Action::Run(run) if !may_skip => {
                     run.env.as_ref().map(|env| env.expand(self.setup.environment)).transpose()?;
                 }
                 Action::Uses { workflow, .. } => {
@@ -142,7 +144,7 @@ impl<'a> Assembly<'a> {
                     teams.insert(Arc::as_ptr(workflow), team.clone());
                     self.team.included.insert(step.name.clone(), team);
                 }
-                Action::Approve(_) => {}
+                Action::Run(_) | Action::Approve(_) => {}
             }
         }
         Ok(agents)

@@ -10,7 +10,7 @@ mod tools;
 use std::{collections::HashMap, sync::Arc};
 
 pub use assemble::{Cast, Needs, Recruit, Setup};
-pub use models::Defaults;
+pub use models::{Defaults, ModelTable, Resolver};
 pub use tools::DELEGATE_TASK;
 
 use crate::{

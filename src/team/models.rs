@@ -29,7 +29,7 @@ pub struct Defaults {
 pub struct Resolver<'a> {
     defaults: &'a Defaults,
     environment: Environment<'a>,
-    /// Read only if a name is found nowhere else.
+    /// A mistake in it matters only if a name is found nowhere else.
     config: OnceCell<Result<ModelTable>>,
 }
 
@@ -40,18 +40,24 @@ impl<'a> Resolver<'a> {
 
     /// `tables` are the workflow's models, then those of the workflows that include it.
     pub fn resolve(&self, name: Option<&str>, tables: &[&ModelTable]) -> Result<Model> {
-        let model = match name.filter(|name| *name != DEFAULT) {
-            Some(name) => self.named(name, tables, &mut Vec::new())?,
-            None => self.default(tables)?,
-        };
-        model.check()?;
-        Ok(model)
+        let model = self.find(name, tables)?;
+        model.check().map(|()| model)
     }
 
-    /// The variables that feed keys in the home's file, if it was read.
+    /// Like [`Self::resolve`], but the model and its fallbacks may still lack a key or a URL.
+    pub fn find(&self, name: Option<&str>, tables: &[&ModelTable]) -> Result<Model> {
+        match name.filter(|name| *name != DEFAULT) {
+            Some(name) => self.named(name, tables, &mut Vec::new()),
+            None => self.default(tables),
+        }
+    }
+
+    /// The variables that feed keys in the home's file, whether or not this run uses its models.
     pub fn secret_variables(&self) -> impl Iterator<Item = &String> {
-        let config = self.config.get().and_then(|config| config.as_ref().ok());
-        config.into_iter().flat_map(IndexMap::values).flat_map(|model| &model.secret_variables)
+        self.config()
+            .into_iter()
+            .flat_map(IndexMap::values)
+            .flat_map(|model| &model.secret_variables)
     }
 
     fn default(&self, tables: &[&ModelTable]) -> Result<Model> {

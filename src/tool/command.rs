@@ -39,7 +39,7 @@ pub async fn execute(invocation: Invocation<'_>, context: &CallContext) -> Resul
     let mut process = Process::new(child);
     let status = process.finish(&stdin).await.map_err(Failure::failed)?;
     // A step may start a service for later steps.
-    process.group.release();
+    process.release();
     let cause = match status.code() {
         Some(0) => return Ok(process.stdout.text()),
         Some(TRY_AGAIN) => Cause::Transient,

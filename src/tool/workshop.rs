@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     types::{Error, Result, ToolSpec},
-    workflow::{Action, AgentDef, Definition, Environment, ToolAction, ToolDef},
+    workflow::{Action, AgentDef, Definition, Environment, McpServerDef, ToolAction, ToolDef},
 };
 
 /// Built-ins that come in [`KitRequest::supplied`], and that a declared tool replaces.
@@ -65,6 +65,23 @@ impl Workshop {
 
     pub fn bench(&self) -> Bench {
         Bench { servers: self.servers.clone(), tools: Mutex::default(), remotes: Mutex::default() }
+    }
+
+    /// Reaches an MCP server and counts its tools. It fails if the server lacks one that
+    /// `definition` names.
+    pub async fn survey(
+        &self,
+        name: &str,
+        server: McpServerDef,
+        definition: &Definition,
+        workspace: &super::Workspace,
+    ) -> Result<usize> {
+        let remote = Remote::new(name, server, definition, self.servers.clone())?;
+        let listed = definition.agents.values().flat_map(|agent| &agent.tools);
+        for tool in listed.filter_map(|tool| tool.strip_prefix(name)?.strip_prefix('.')) {
+            remote.select(tool, workspace).await?;
+        }
+        Ok(remote.select("*", workspace).await?.len())
     }
 
     /// Ends the MCP servers, giving each a moment to leave by itself.
@@ -139,15 +156,16 @@ impl Bench {
 
     /// Adds what `name` stands for, and says whether it stands for anything.
     fn list(&self, name: &str, request: &KitRequest<'_>, parts: &mut Parts) -> Result<bool> {
-        let mut present = parts.given.iter().chain(&parts.listed).chain(&parts.pager);
-        if present.any(|tool| tool.name() == name) {
+        if parts.given.iter().chain(&parts.listed).any(|tool| tool.name() == name) {
             return Ok(true);
         }
         if let Some(tool) = self.shared(name, request)? {
             parts.listed.push(tool);
             return Ok(true);
         }
-        let Some((server, tool)) = name.split_once('.') else { return Ok(false) };
+        let Some((server, tool)) = name.split_once('.') else {
+            return Ok(parts.pager.as_ref().is_some_and(|pager| pager.name() == name));
+        };
         let Some(remote) = self.remote(server, request)? else { return Ok(false) };
         parts.remote.push((remote, tool.into()));
         Ok(true)

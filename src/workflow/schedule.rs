@@ -46,6 +46,17 @@ impl Schedule {
         Self { graph, steps, ready }
     }
 
+    /// For each step, whether some run skips it.
+    pub fn may_skip(definition: &Definition) -> Vec<bool> {
+        let mut schedule = Self::new(definition);
+        while !schedule.ready.is_empty() {
+            for Ready { step, skip } in schedule.take_ready() {
+                schedule.end(step, skip || definition.steps[step].condition.is_some());
+            }
+        }
+        schedule.steps.iter().map(|step| step.skipped).collect()
+    }
+
     /// The steps that have become ready, in the file's order. Each is handed out once, and not at
     /// all if it has already ended, so a resumed run may first end the steps that it has stored.
     pub fn take_ready(&mut self) -> Vec<Ready> {

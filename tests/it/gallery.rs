@@ -52,7 +52,7 @@ fn every_shipped_workflow_is_valid() {
 #[test]
 fn every_workflow_in_the_docs_is_valid() {
     let (project, mut examples) = (Project::new(), Vec::new());
-    project.write("skills/README", "");
+    project.write("skills/tidy/SKILL.md", "---\ndescription: Tidies up.\n---\n");
     project.write(
         "parts/summarise.yaml",
         "inputs: {path: string, words: integer}\nsteps: {a: {prompt: b}}",

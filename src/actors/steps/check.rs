@@ -81,7 +81,7 @@ async fn by_agent(
             place.variables.clone(),
         )
     };
-    let verdict = completed(converse(run, brief).await?.ending)?;
+    let verdict = completed(converse(run, brief).await?.ending.within("its check"))?;
     let feedback = verdict["feedback"].as_str().filter(|text| !text.trim().is_empty());
     Ok((verdict["pass"] != true).then(|| feedback.unwrap_or("The judge gave no reason.").into()))
 }

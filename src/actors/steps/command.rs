@@ -16,27 +16,22 @@ use crate::{
         command::{Invocation, execute},
         spec,
     },
-    types::{CallResult, Effect, Record, ToolSpec},
+    types::{CallResult, Decision, Effect, PendingKind, Record, ToolSpec},
     workflow::{CommandLine, EnvBlock, RunStep, ToolDef},
 };
 
-pub async fn run(place: &Place<'_>, step: &RunStep, log: &StepLog) -> Result<Value, Stop> {
+const NAME: &str = "run";
+
+pub async fn run(place: &Place<'_>, step: &RunStep, log: &mut StepLog) -> Result<Value, Stop> {
+    if log.command.result.is_none()
+        && log.command.has_had_its_effect
+        && !step.effect.is_repeatable()
+    {
+        ask_before_repeating(place, log).await?;
+    }
     let result = match &log.command.result {
         Some(result) => result.clone(),
-        None => {
-            let stdin =
-                step.stdin.as_ref().map(|text| text.render(&place.variables)).transpose()?;
-            let env = step
-                .env
-                .as_ref()
-                .map(|env| env.expand(&|name| std::env::var(name).ok()))
-                .transpose()?;
-            let command = Command::new(&step.command, stdin.unwrap_or_default(), env, step.effect);
-            match command.call_at(place, &log.command)?.perform().await? {
-                Record::CallEnded { result, .. } => *result,
-                _ => CallResult::default(),
-            }
-        }
+        None => perform(place, step, &log.command).await?,
     };
     let text = result.text.plain();
     if !result.is_ok() {
@@ -52,6 +47,32 @@ pub async fn run(place: &Place<'_>, step: &RunStep, log: &StepLog) -> Result<Val
     }
 }
 
+async fn perform(place: &Place<'_>, step: &RunStep, log: &CommandLog) -> Result<CallResult, Stop> {
+    let stdin = step.stdin.as_ref().map(|text| text.render(&place.variables)).transpose()?;
+    let env = step.env.as_ref().map(|env| env.expand(&|name| std::env::var(name).ok()));
+    let command =
+        Command::new(&step.command, stdin.unwrap_or_default(), env.transpose()?, step.effect);
+    Ok(match command.call_at(place, log)?.perform().await? {
+        Record::CallEnded { result, .. } => *result,
+        _ => CallResult::default(),
+    })
+}
+
+/// Records the result that a person gives, unless they let the command run again.
+async fn ask_before_repeating(place: &Place<'_>, log: &mut StepLog) -> Result<(), Stop> {
+    let call = log.command.number;
+    let summary = format!(
+        "the step {} ran, but its output did not fit its type, and running it again may repeat its effect",
+        place.scope
+    );
+    let topic = format!("repeat {call}");
+    if let Decision::Done(result) = place.ask(&topic, PendingKind::UnknownOutcome, summary).await? {
+        let result = Box::new(CallResult::ok(result));
+        place.record(log, Record::CallEnded { call, tool: NAME.into(), result });
+    }
+    Ok(())
+}
+
 /// A step's or a check's command, as a tool.
 pub struct Command {
     spec: ToolSpec,
@@ -63,7 +84,7 @@ pub struct Command {
 
 impl Command {
     pub fn new(line: &CommandLine, stdin: String, env: Option<EnvBlock>, effect: Effect) -> Self {
-        Self { spec: spec("run", "", json!({}), &[]), line: line.clone(), stdin, env, effect }
+        Self { spec: spec(NAME, "", json!({}), &[]), line: line.clone(), stdin, env, effect }
     }
 
     pub fn call_at(self, place: &Place<'_>, log: &CommandLog) -> crate::types::Result<Call> {

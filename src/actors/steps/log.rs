@@ -28,6 +28,8 @@ pub struct CommandLog {
     pub number: u32,
     pub starts: u32,
     pub result: Option<CallResult>,
+    /// It succeeded last time, and the step failed only on what it printed.
+    pub has_had_its_effect: bool,
 }
 
 impl StepLog {
@@ -56,8 +58,9 @@ impl StepLog {
     fn retry(&mut self) {
         self.retries += 1;
         self.refusals.clear();
-        if self.command.result.is_some() {
-            self.command = CommandLog { number: self.command.number + 1, ..CommandLog::default() };
+        if let Some(result) = &self.command.result {
+            let (number, has_had_its_effect) = (self.command.number + 1, result.is_ok());
+            self.command = CommandLog { number, has_had_its_effect, ..CommandLog::default() };
         }
     }
 }

@@ -45,7 +45,7 @@ pub async fn run(place: &Place<'_>, step: &PromptStep, log: &mut StepLog) -> Res
             Ok(None) => return Ok(answer),
             Ok(Some(refusal)) => refusal,
             Err(Stop::Ended(ending)) if ending.status == Status::Exhausted => {
-                return Err(Stop::Ended(Ending { output: answer, ..ending.within("its check") }));
+                return Err(Stop::Ended(Ending { output: answer, ..ending }));
             }
             Err(stop) => return Err(stop),
         };

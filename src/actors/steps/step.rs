@@ -86,6 +86,19 @@ impl Place<'_> {
         self.run.journal.append(&self.scope, vec![record]);
     }
 
+    /// Pauses until a person has decided. `topic` tells this question from the step's others.
+    pub async fn ask(
+        &self,
+        topic: &str,
+        kind: PendingKind,
+        summary: String,
+    ) -> Result<Decision, Paused> {
+        let run = self.run;
+        let id = ticket_id(run.key(&self.scope, topic));
+        let pending = Pending { id, kind, summary, run_id: run.id.clone() };
+        run.desk.ask(&self.scope, pending).await.map_err(|error| run.fail(error))?.ok_or(Paused)
+    }
+
     async fn step_output(&self, log: &mut StepLog) -> Result<Value, Stop> {
         let is_new = log.attempt.is_none();
         let state_at =
@@ -175,16 +188,9 @@ impl Place<'_> {
     }
 
     async fn approve(&self, question: &Template, log: &StepLog) -> Result<Value, Stop> {
-        let (run, summary) = (self.run, question.render(&self.variables)?);
-        let id = ticket_id(run.key(&self.scope, &format!("approve {}", log.retries)));
-        let pending = Pending { id, kind: PendingKind::Approval, summary, run_id: run.id.clone() };
-        match run
-            .desk
-            .ask(&self.scope, pending)
-            .await
-            .map_err(|error| run.fail(error))?
-            .ok_or(Paused)?
-        {
+        let (topic, summary) =
+            (format!("approve {}", log.retries), question.render(&self.variables)?);
+        match self.ask(&topic, PendingKind::Approval, summary).await? {
             Decision::Approve => Ok(true.into()),
             Decision::Reject(why) if !why.is_empty() => {
                 Err(format!("a person rejected it: {why}").into())

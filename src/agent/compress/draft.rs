@@ -98,7 +98,8 @@ impl<'a> Draft<'a> {
                 self.edit(position, &message.text().plain());
             }
         }
-        if self.memo.pins != self.machine.history.memo().pins {
+        let has_old_images = tail > 1 && !self.message(0).images().is_empty();
+        if has_old_images || self.memo.pins != self.machine.history.memo().pins {
             self.write_lead(self.bare_lead());
         }
     }

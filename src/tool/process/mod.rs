@@ -15,7 +15,7 @@ use std::{
 
 use tokio::{
     io::AsyncWriteExt,
-    process::{Child, Command},
+    process::{Child, ChildStderr, ChildStdout, Command},
 };
 
 pub use capture::Capture;
@@ -35,7 +35,7 @@ pub fn command(program: &str, workspace: &Workspace) -> Command {
     let is_path = Path::new(program).components().nth(1).is_some();
     let mut command =
         Command::new(if is_path { workspace.workdir.join(program) } else { program.into() });
-    command.current_dir(&workspace.workdir);
+    command.current_dir(&workspace.workdir).env("PWD", &workspace.workdir);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     for (name, value) in std::env::vars_os() {
         if is_hidden(&name, &value, workspace) {
@@ -59,11 +59,6 @@ impl Group {
             platform::kill_group(leader);
         }
     }
-
-    /// Lets whatever is left of the group live on.
-    pub fn release(&mut self) {
-        self.0 = None;
-    }
 }
 
 impl Drop for Group {
@@ -78,26 +73,29 @@ pub struct Process {
     pub stdout: Capture,
     pub stderr: Capture,
     child: Child,
+    pipes: (Option<ChildStdout>, Option<ChildStderr>),
 }
 
 impl Process {
-    pub fn new(child: Child) -> Self {
+    pub fn new(mut child: Child) -> Self {
         let capture = || Capture::new(MAX_OUTPUT_BYTES);
-        Self { group: Group::of(&child), stdout: capture(), stderr: capture(), child }
+        let pipes = (child.stdout.take(), child.stderr.take());
+        Self { group: Group::of(&child), stdout: capture(), stderr: capture(), child, pipes }
     }
 
     /// Feeds the process and reads its output until it ends, whatever it left in the background.
     pub async fn finish(&mut self, input: &[u8]) -> io::Result<ExitStatus> {
-        let Self { child, stdout, stderr, .. } = self;
-        let (stdin, out, err) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
+        let Self { child, stdout, stderr, pipes: (out, err), .. } = self;
+        let stdin = child.stdin.take();
         let feed = async {
             if let Some(mut stdin) = stdin {
                 // A command need not read its input.
                 let _ = stdin.write_all(input).await;
             }
         };
-        let mut streams =
-            std::pin::pin!(async { tokio::join!(feed, stdout.read(out), stderr.read(err)) });
+        let mut streams = std::pin::pin!(async {
+            tokio::join!(feed, stdout.read(out.as_mut()), stderr.read(err.as_mut()))
+        });
         tokio::select! {
             _ = &mut streams => child.wait().await,
             status = child.wait() => {
@@ -105,6 +103,17 @@ impl Process {
                 status
             }
         }
+    }
+
+    /// Lets whatever is left of the group live on. What it prints is read and dropped, since
+    /// writing to a closed pipe would kill it.
+    pub fn release(&mut self) {
+        self.group.0 = None;
+        let (out, err) = std::mem::take(&mut self.pipes);
+        tokio::spawn(async {
+            let (mut dropped_out, mut dropped_err) = (Capture::new(0), Capture::new(0));
+            tokio::join!(dropped_out.read(out), dropped_err.read(err));
+        });
     }
 }
 

@@ -17,6 +17,7 @@ use crate::{
         built_in::{BUILT_IN_TOOLS, GIVEN_TOOLS, arguments_of},
         grammar,
         suggest::{advice, nearest},
+        template::LITERALS,
         yaml::{Cursor, Section},
     },
 };
@@ -200,6 +201,13 @@ fn http(at: Cursor<'_>, templates: &Templates) -> Option<HttpDef> {
     let url = request.require("url")?;
     if url.node.text().is_some_and(|text| !text.starts_with("{{") && !text.contains("://")) {
         return url.expected("a URL", "begin it with `http://` or `https://`");
+    }
+    let first_tag = url.node.text().and_then(|text| text.strip_prefix("{{")?.split("}}").next());
+    if first_tag.is_some_and(|tag| !tag.contains("safe") && !tag.contains(LITERALS)) {
+        url.complain(
+            "a value in `url` is percent-encoded, so it cannot be the URL's beginning",
+            "begin with `https://` or a `${VARIABLE}`, or trust the value: {{ inputs.site | safe }}",
+        );
     }
     Some(HttpDef { method, url: templates.text(url)?.for_url(), headers, body })
 }

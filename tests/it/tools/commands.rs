@@ -105,3 +105,11 @@ fn a_missing_program_is_named() {
         Rig::new().run(declaring(json!({"job": tool})), [call("job", json!({}))]).results();
     assert_error(&result, "absent");
 }
+
+#[test]
+fn a_declared_tool_replaces_any_built_in_of_its_name() {
+    for name in ["calculator", "state_get", "memory", "read_result"] {
+        let flow = declaring(json!({name: {"run": "echo mine"}}));
+        assert_eq!(Rig::new().run(flow, [call(name, json!({}))]).results(), ["mine"]);
+    }
+}

@@ -42,6 +42,26 @@ fn an_image_arrives_as_an_image() {
 }
 
 #[test]
+fn even_the_cheapest_compression_replaces_an_image_with_a_description() {
+    let provider = Provider::start(|request| match request.turn() {
+        ..12 => Answer::call("count", serde_json::json!({"from": request.turn()})),
+        _ => Answer::text("Done."),
+    });
+    let flow = "tools: {count: {args: {from: integer}, run: [seq, '{{ args.from }}', 700]}}
+agents: {a: {tools: [count], context: {threshold: 0.05, keep_tokens: 500}}}
+steps: {look: {agent: a, prompt: Look., attach: cat.png}}";
+    let project = Project::new();
+    project.write("cat.png", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR");
+
+    run(&project, &on(&provider, flow), &[]).exits(0);
+
+    let requests = provider.requests();
+    let (first, last) = (&requests[0].messages[0], &requests[12].messages[0]);
+    assert_eq!((requests.len(), first.images, last.images), (13, 1, 0));
+    assert!(last.text.starts_with("Look.") && last.text.contains("cat.png"), "{last:?}");
+}
+
+#[test]
 fn a_file_that_cannot_be_attached_fails_the_step_by_name() {
     assert!(attach(b"PK\x03\x04\0\0").unwrap_err().contains("my file: it is not text"));
     assert!(attach("x".repeat(17 << 20)).unwrap_err().contains("16 MiB"));

@@ -79,3 +79,15 @@ fn the_starter_runs_as_it_stands_and_never_overwrites_a_file() {
     project.petasos(&["init"]).exits(2);
     assert_eq!(project.lines("workflow.yaml"), ["mine"]);
 }
+
+#[test]
+fn a_url_that_percent_encoding_would_break_is_a_mistake() {
+    let project = Project::new();
+    for (start, code) in [("{{ inputs.site }}", 2), ("{{ inputs.site | safe }}", 0), ("${SITE}", 0)]
+    {
+        let flow = format!(
+            "inputs: {{site: string}}\ntools: {{t: {{http: {{url: '{start}/a'}}}}}}\n{FLOW}"
+        );
+        project.petasos(&["validate", project.write("flow.yaml", flow)]).exits(code);
+    }
+}

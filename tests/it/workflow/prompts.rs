@@ -135,3 +135,14 @@ async fn a_rust_program_gives_a_workflow_its_tools() {
 
     assert_eq!(outcome.output(), 42);
 }
+
+#[test]
+fn a_judge_that_gives_no_verdict_is_named_as_the_cause() {
+    let provider = Provider::by_turn([Answer::text("Hmm.")]);
+    let flow =
+        "agents: {judge: {}}\nsteps: {a: {prompt: Write., check: {agent: judge, prompt: Good?}}}";
+
+    let result = run(&Project::new(), &on(&provider, flow), &[]).exits(1).json();
+
+    assert!(result["error"].to_string().contains("step `a`: its check: "), "{result}");
+}

@@ -82,3 +82,19 @@ fn a_used_workflow_resumes_where_it_stopped_though_its_file_is_gone() {
 
     assert_eq!(project.lines("log"), ["build", "ship"]);
 }
+
+#[test]
+fn a_command_whose_output_did_not_fit_runs_again_only_if_a_person_says_so() {
+    let project = Project::new();
+    run(&project, "steps: {pay: {run: echo paid | tee -a log, output: integer}}", &[]).exits(1);
+
+    project.petasos(&["resume", "r"]).exits(3);
+    assert_eq!(project.lines("log").len(), 1);
+    project.petasos(&["resolve", "--run", "r", "--not-done"]).exits(0);
+    project.petasos(&["resume", "r"]).exits(1);
+    project.petasos(&["resume", "r"]).exits(3);
+    project.petasos(&["resolve", "--run", "r", "--done", "7"]).exits(0);
+
+    assert_eq!(project.petasos(&["resume", "r"]).exits(0).out, "7\n");
+    assert_eq!(project.lines("log").len(), 2);
+}

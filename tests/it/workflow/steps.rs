@@ -164,3 +164,28 @@ steps: {a: {run: [echo, '{{ inputs.n * inputs.by }}'], output: integer}}",
 
     assert_eq!(run(&project, flow, &[]).exits(0).json()["output"], json!([0, 10, 20]));
 }
+
+#[test]
+fn a_service_that_a_step_started_can_go_on_printing() {
+    let project = Project::new();
+    let flow = "steps:
+      start: {run: '(until [ -e go ]; do sleep 0.01; done; seq 100000 && echo lived > log) &'}
+      use: {needs: start, run: 'touch go; until [ -e log ]; do sleep 0.01; done', timeout: 1m}";
+
+    run(&project, flow, &[]).exits(0);
+}
+
+#[test]
+fn a_command_inherits_no_key_of_the_homes_models_and_knows_its_directory() {
+    let project = Project::new();
+    project.petasos(&["runs"]).exits(0);
+    let models = "models: {spare: {provider: vllm, model: m, api_key: '${SPARE}'}}";
+    std::fs::write(project.home().join("config.yaml"), models).unwrap();
+    let mut command =
+        project.command(&["run", project.write("a.yaml", "steps: {a: {run: [env]}}")]);
+
+    let out = project.spawn(command.env("SPARE", "key").env("PWD", "/")).wait().exits(0).out;
+
+    let directory = format!("PWD={}\n", project.dir().canonicalize().unwrap().display());
+    assert!(!out.contains("SPARE") && out.contains(&directory), "{out}");
+}
