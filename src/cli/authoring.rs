@@ -87,17 +87,20 @@ pub fn init(InitArgs { file }: InitArgs) -> Result<Exit> {
     let name = file.to_string_lossy();
     let word = print::shell_word(&name);
     let starter = workflow::STARTER.replace("FILE", &print::one_line(&word));
-    write_new(&file, &starter).map_err(|why| match why.kind() {
-        ErrorKind::AlreadyExists => {
-            Error::invalid(format!("{name} exists already; name another file: petasos init FILE"))
-        }
-        _ => Error::invalid(format!("cannot write {name}: {why}")),
-    })?;
+    write_new(&file, &starter)?;
     print::note(format_args!("Wrote {name}. Run it with: petasos run {word}"));
     Ok(Exit::Completed)
 }
 
-fn write_new(file: &Path, text: &str) -> std::io::Result<()> {
-    file.parent().map_or(Ok(()), fs::create_dir_all)?;
-    File::create_new(file)?.write_all(text.as_bytes())
+/// Never overwrites.
+pub fn write_new(file: &Path, text: &str) -> Result<()> {
+    let name = file.display();
+    let folder = file.parent().map_or(Ok(()), fs::create_dir_all);
+    let written = folder.and_then(|()| File::create_new(file)?.write_all(text.as_bytes()));
+    written.map_err(|why| match why.kind() {
+        ErrorKind::AlreadyExists => {
+            Error::invalid(format!("{name} exists already; name another file, or remove it"))
+        }
+        _ => Error::invalid(format!("cannot write {name}: {why}")),
+    })
 }

@@ -3,7 +3,9 @@
 
 mod authoring;
 mod chat;
+mod doctor;
 mod exit;
+mod import;
 mod logging;
 mod memory;
 mod metrics;
@@ -17,7 +19,7 @@ mod signals;
 
 use std::{process::ExitCode, time::Duration};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use self::exit::Exit;
 use crate::types::Result;
@@ -72,6 +74,15 @@ enum Command {
     Schema,
     /// Write a commented workflow to start from
     Init(authoring::InitArgs),
+    /// Check that the home, the models, their keys and the MCP servers work
+    Doctor(doctor::DoctorArgs),
+    /// Turn Hermes Agent's configuration into a workflow, without its keys
+    Import(import::ImportArgs),
+    /// Print the script that completes this command in a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Runs the command that the process's arguments name.
@@ -109,5 +120,15 @@ async fn dispatch(command: Command) -> Result<Exit> {
         Command::Graph(args) => authoring::graph(args),
         Command::Schema => authoring::schema(),
         Command::Init(args) => authoring::init(args),
+        Command::Doctor(args) => doctor::doctor(args).await,
+        Command::Import(args) => import::import(args),
+        Command::Completions { shell } => completions(shell),
     }
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<Exit> {
+    // The generator panics if it cannot write, as when its reader has left.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "petasos", &mut script);
+    print::piece(&String::from_utf8_lossy(&script)).map(|()| Exit::Completed)
 }

@@ -144,7 +144,7 @@ impl Model {
         self.0.description.fallbacks.iter().for_each(|fallback| fallback.extend_chain(chain));
     }
 
-    fn is_same_as(&self, other: &Self) -> bool {
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
         let (one, other) = (&self.0.description, &other.0.description);
         let address = |it: &Description| it.backend.as_ref().map(|it| Arc::as_ptr(it).cast::<()>());
         one.config == other.config && address(one) == address(other)

@@ -74,10 +74,15 @@ impl Key {
     }
 }
 
+impl Credentials {
+    pub fn slots(&self) -> usize {
+        (self.keys.len() + usize::from(!self.command.is_empty())).max(1)
+    }
+}
+
 impl Keys {
     pub fn new(credentials: Credentials) -> Self {
-        let slots = credentials.keys.len() + usize::from(!credentials.command.is_empty());
-        let pool = Mutex::new(KeyPool::new(slots.max(1)));
+        let pool = Mutex::new(KeyPool::new(credentials.slots()));
         Self { credentials, pool, printed: tokio::sync::Mutex::default() }
     }
 

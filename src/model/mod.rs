@@ -10,6 +10,8 @@ mod keys;
 #[cfg(feature = "local")]
 pub mod local;
 mod preset;
+#[cfg(feature = "cli")]
+mod probe;
 mod resolve;
 mod resolved;
 
@@ -18,4 +20,6 @@ pub use client::{http_client, http_client_builder};
 pub use handle::Model;
 pub use keys::{Key, Keys};
 pub use preset::KEY_VARIABLES;
+#[cfg(feature = "cli")]
+pub use probe::probe;
 pub use resolved::{Attempt, Resolved};

@@ -98,6 +98,11 @@ impl Resolved {
         self.config.provider.as_deref().unwrap_or_else(protocol)
     }
 
+    /// Its server's URL, fit to show. `None` for a model in this process.
+    pub fn address(&self) -> Option<&str> {
+        self.endpoint().map(|endpoint| endpoint.address.as_str())
+    }
+
     pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
         let keys = self.credentials.keys.iter().flat_map(Key::secrets);
         keys.chain(self.endpoint().into_iter().flat_map(|endpoint| &endpoint.secrets))

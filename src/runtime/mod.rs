@@ -137,6 +137,10 @@ impl Runtime {
         &self.0.home
     }
 
+    pub(crate) fn defaults(&self, model_name: Option<&str>) -> crate::team::Defaults {
+        self.0.defaults(model_name)
+    }
+
     pub(crate) fn keyed(&self) -> &Arc<dyn Keyed> {
         &self.0.keyed
     }

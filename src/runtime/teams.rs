@@ -25,6 +25,16 @@ struct Assembled {
     team: Arc<Team>,
 }
 
+impl Shared {
+    pub(super) fn defaults(&self, model_name: Option<&str>) -> Defaults {
+        Defaults {
+            name: model_name.map(String::from),
+            model: self.model.clone(),
+            config: self.home.join(CONFIG_FILE),
+        }
+    }
+}
+
 impl Clone for Teams {
     fn clone(&self) -> Self {
         Self::default()
@@ -50,12 +60,8 @@ impl Teams {
             return Ok(known.team.clone());
         }
         let (definition, cast) = parts()?;
+        let defaults = runtime.defaults(model_name);
         let model_name = model_name.map(String::from);
-        let defaults = Defaults {
-            name: model_name.clone(),
-            model: runtime.model.clone(),
-            config: runtime.home.join(CONFIG_FILE),
-        };
         let environment = &|name: &str| std::env::var(name).ok();
         let setup =
             Setup { workshop: &runtime.workshop, defaults: &defaults, environment, cast: &cast };

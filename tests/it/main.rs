@@ -8,6 +8,7 @@ mod library;
 mod random_trees;
 mod supervision;
 mod gallery;
+mod setup;
 mod support;
 mod team;
 mod tools;

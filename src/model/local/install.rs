@@ -23,9 +23,7 @@ const OTHER_MODELS: &str = "To use another model, name it with --model or PETASO
 
 /// The path of the model's GGUF file, which is made first if need be.
 pub async fn ensure(model: &'static Published, on_delta: OnDelta<'_>) -> Result<PathBuf, Fault> {
-    let cache = dirs::cache_dir()
-        .ok_or_else(|| unavailable("this user has no cache directory; set XDG_CACHE_HOME"))?;
-    let file = cache.join("petasos").join("models").join(format!("{}.gguf", model.name));
+    let file = file_of(model)?;
     let workshop = file.with_extension("partial");
     if !file.exists() {
         let lock = lock(model, &workshop, on_delta).await;
@@ -41,6 +39,13 @@ pub async fn ensure(model: &'static Published, on_delta: OnDelta<'_>) -> Result<
     // Usually there is none, and one that stays only takes up space until the next start.
     let _ = tokio::fs::remove_dir_all(&workshop).await;
     Ok(file)
+}
+
+/// Where the model's GGUF file is, or will be.
+pub fn file_of(model: &Published) -> Result<PathBuf, Fault> {
+    let cache = dirs::cache_dir()
+        .ok_or_else(|| unavailable("this user has no cache directory; set XDG_CACHE_HOME"))?;
+    Ok(cache.join("petasos").join("models").join(format!("{}.gguf", model.name)))
 }
 
 /// The lock ends with its process, however that ends.
@@ -103,7 +108,7 @@ async fn quantise(
     .await
 }
 
-fn describe(model: &Published) -> String {
+pub fn describe(model: &Published) -> String {
     format!("the embedded model {} ({:.1} GB, once)", model.name, model.weights.bytes as f64 / 1e9)
 }
 

@@ -47,6 +47,29 @@ pub fn context_window(name: Option<&str>) -> u64 {
     Local::named(name).context_window() as u64
 }
 
+pub enum Presence {
+    At(PathBuf),
+    /// With what would be downloaded.
+    Downloadable(String),
+    /// With the reason.
+    Missing(String),
+}
+
+/// Whether the model is on this machine. It downloads and loads nothing.
+pub fn presence(name: Option<&str>) -> Presence {
+    match &Local::named(name).source {
+        Source::Published(model) => match install::file_of(model) {
+            Ok(file) if file.exists() => Presence::At(file),
+            Ok(_) => Presence::Downloadable(install::describe(model)),
+            Err(fault) => Presence::Missing(fault.message),
+        },
+        Source::File(path) => match Gguf::open(path) {
+            Ok(_) => Presence::At(path.clone()),
+            Err(cause) => Presence::Missing(format!("cannot read {}: {cause}", path.display())),
+        },
+    }
+}
+
 struct Local {
     source: Source,
     window: OnceLock<usize>,

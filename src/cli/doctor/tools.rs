@@ -1,0 +1,105 @@
+//! What tools and commands need: their variables, their MCP servers, and a confined terminal.
+
+use std::path::PathBuf;
+
+use futures_util::future::join_all;
+
+use super::{Finding, Lineage, Reach, Status, environment, models::Named};
+use crate::{
+    cli::print,
+    model::KEY_VARIABLES,
+    runtime::Runtime,
+    tool::{self, Workshop, Workspace},
+    types::Secret,
+    workflow::{Action, Definition, McpServerDef, McpTransport, ToolAction},
+};
+
+/// A shorter value is a setting, and removing it would mangle ordinary words.
+const SHORTEST_KEY: usize = 6;
+
+/// As a run would have it, so that servers inherit no model's key.
+pub fn workspace(runtime: &Runtime, workdir: PathBuf, models: &Named) -> Workspace {
+    let usual = KEY_VARIABLES.iter().map(ToString::to_string);
+    Workspace {
+        workdir,
+        home: runtime.home().into(),
+        hidden_variables: usual.chain(models.secret_variables.clone()).collect(),
+        secrets: models.secrets(),
+        keyed: runtime.keyed().clone(),
+    }
+}
+
+pub async fn check(
+    workflows: &[Lineage],
+    workshop: &Workshop,
+    workspace: &Workspace,
+    reach: Reach,
+) -> Vec<Finding> {
+    let definitions = || workflows.iter().filter_map(|lineage| lineage.first());
+    let servers = definitions().flat_map(|definition| {
+        definition.mcp_servers.iter().map(move |(name, server)| async move {
+            let subject = format!("MCP server {name}");
+            let server = match server.expand(&environment) {
+                Ok(server) => server,
+                Err(why) => return Status::Failed.of(subject, why),
+            };
+            if reach == Reach::Offline {
+                return Status::Ok.of(subject, "it is set up, and was not contacted");
+            }
+            match workshop.survey(name, server.clone(), definition, workspace).await {
+                Ok(tools) => {
+                    Status::Ok.of(subject, format!("offers {}", print::count(tools as u64, "tool")))
+                }
+                Err(why) => {
+                    let variables = &definition.mcp_servers[name].variables;
+                    Status::Failed.of(subject, scrubbed(why.to_string(), &server, variables))
+                }
+            }
+        })
+    });
+    let mut findings = join_all(servers).await;
+    findings.extend(definitions().flat_map(|definition| unset_variables(definition)));
+    let agents = || definitions().flat_map(|definition| definition.agents.values());
+    if workflows.is_empty() || agents().any(|it| it.tools.iter().any(|tool| tool == "terminal")) {
+        findings.push(terminal());
+    }
+    findings
+}
+
+fn unset_variables(definition: &Definition) -> Vec<Finding> {
+    let tools = definition.tools.iter().flat_map(|(name, tool)| {
+        let http = match &tool.action {
+            Some(ToolAction::Http(http)) => http.expand(&environment).err(),
+            _ => None,
+        };
+        let env = tool.env.as_ref().and_then(|env| env.expand(&environment).err());
+        http.into_iter().chain(env).map(move |why| Status::Failed.of(format!("tool {name}"), why))
+    });
+    let steps = definition.steps.iter().filter_map(|step| {
+        let Action::Run(run) = &step.action else { return None };
+        let why = run.env.as_ref()?.expand(&environment).err()?;
+        Some(Status::Failed.of(format!("step {}", step.name), why))
+    });
+    tools.chain(steps).collect()
+}
+
+fn terminal() -> Finding {
+    if tool::can_confine() {
+        Status::Ok.of("terminal", "Landlock confines what its commands can write")
+    } else {
+        Status::Warning.of("terminal", "this system cannot confine what its commands write")
+    }
+}
+
+/// A server that refuses its key may quote it.
+fn scrubbed(text: String, server: &McpServerDef, variables: &[String]) -> String {
+    let (McpTransport::Stdio { env: pairs, .. } | McpTransport::Http { headers: pairs, .. }) =
+        &server.transport;
+    let written = pairs.iter().map(|(_, value)| Secret::expose(value));
+    let written = written.map(|value| value.trim_start_matches("Bearer ").to_owned());
+    let mut keys: Vec<_> =
+        variables.iter().filter_map(|it| environment(it)).chain(written).collect();
+    keys.retain(|key| key.len() >= SHORTEST_KEY);
+    keys.sort_by_key(|key| std::cmp::Reverse(key.len()));
+    keys.iter().fold(text, |text, key| text.replace(key, "[hidden]"))
+}
