@@ -1,4 +1,5 @@
-# Three roles: two read the text at the same time, and an editor works from the notes.
+# Three roles: two read the text at the same time, and an editor heads what they wrote. The facts
+# reach the brief as the analyst found them, since a small model bends what it rewrites.
 #
 #   petasos run workflows/brief.yaml
 #   petasos run workflows/brief.yaml --input-file text=article.txt
@@ -21,10 +22,10 @@ inputs:
 agents:
   analyst:
     instructions: You extract facts from a text, in its own words. You add nothing.
-  headliner:
-    instructions: You write plain, factual headlines.
+  summariser:
+    instructions: You say plainly what a text is about. You add nothing.
   editor:
-    instructions: You edit notes into a brief. You keep every date and number and add nothing.
+    instructions: You write plain, factual headlines.
 
 steps:
   facts:
@@ -33,20 +34,24 @@ steps:
       {{ inputs.text | trim }}
 
       List the key facts of the text above as at most five short bullet points.
-  headline:
-    agent: headliner
+  gist:
+    agent: summariser
     prompt: |-
       {{ inputs.text | trim }}
 
-      Write a headline of at most eight words for the text above.
-  brief:
+      Give the main point of the text above in one short sentence.
+  headline:
     agent: editor
     prompt: |-
+      {{ steps.gist.output }}
+
       {{ steps.facts.output }}
 
-      Rewrite the notes above as one concise paragraph.
+      Write a short title for the notes above.
 
 output: |-
   {{ steps.headline.output | trim('" ') }}
 
-  {{ steps.brief.output }}
+  {{ steps.gist.output }}
+
+  {{ steps.facts.output }}

@@ -13,7 +13,7 @@ inputs:
       - workflows/data/reports/harbour.txt
       - workflows/data/reports/station.txt
 
-budget: {iterations: 30}
+budget: {iterations: 16}
 
 agents:
   lead:
@@ -23,7 +23,7 @@ agents:
   reader:
     description: Reads one report and records its problem. The goal must give the file's path.
     instructions: >-
-      First call read_file on the report. Then call state_put, with the shop's name as the key and
+      First call read_file with the whole path. Then call state_put, with the shop's name as the key and
       the report's problem as the value. Then say what the problem is.
     tools: [read_file, state_put]
     require_tool: true
@@ -32,9 +32,9 @@ steps:
   collect:
     agent: lead
     prompt: |
-      Delegate these {{ inputs.reports | length }} tasks to the reader, with exactly these goals:
+      Delegate these {{ inputs.reports | length }} tasks to the reader, with exactly these goals and no context:
       {% for report in inputs.reports -%}
-      - Record the problem in {{ report }}
+      - Read the file at the path `{{ report }}`
       {% endfor %}
 
 output: |-

@@ -9,6 +9,12 @@ mod random_trees;
 mod supervision;
 mod gallery;
 mod setup;
+#[cfg(all(test, unix, feature = "cli", feature = "local"))]
+mod llama;
+#[cfg(all(test, unix, feature = "cli", feature = "local"))]
+mod local;
+#[cfg(all(test, feature = "cli"))]
+mod providers;
 mod support;
 mod team;
 mod tools;

@@ -8,6 +8,7 @@ use std::io;
 use serde::Serialize;
 use serde_json::{Value, json, ser::Formatter};
 
+use super::coach::Coach;
 use crate::types::{Assistant, Message, Prompt, ToolCall, ToolSpec};
 
 /// A call is `CALL_TAG`, `BEFORE_NAME`, the name, `BEFORE_ARGUMENTS`, the arguments and `CALL_END`.
@@ -17,43 +18,39 @@ pub const BEFORE_ARGUMENTS: &str = "\", \"arguments\": ";
 pub const CALL_END: &str = "}]</tool_call>";
 
 const DEFAULT_SYSTEM: &str = "You are a helpful assistant.";
-/// The tool that pages through a clipped result. Until there is one, it only distracts.
+/// The tool that pages through a clipped result.
 const PAGING_TOOL: &str = "read_result";
+/// The optional arguments with which other tools page. The first gives them away.
+const PAGING_ARGUMENTS: [&str; 3] = ["offset", "limit", "column"];
 
 pub struct Turn {
     pub role: &'static str,
     pub text: String,
 }
 
+/// The tools without their means of paging, until a message speaks of those. A small model uses
+/// whatever it is shown, and would read one line of every file.
 pub fn offered_tools(prompt: &Prompt<'_>) -> Vec<ToolSpec> {
-    let mentioned = |name| prompt.messages.iter().any(|said| said.text().literal().contains(name));
-    let offered = |tool: &&ToolSpec| tool.name != PAGING_TOOL || mentioned(PAGING_TOOL);
-    prompt.tools.iter().filter(offered).cloned().collect()
+    let said = || prompt.messages.iter().map(Message::text).chain([prompt.system]);
+    let is_mentioned = |name| said().any(|text| text.literal().contains(name));
+    let mut tools = prompt.tools.to_vec();
+    tools.retain(|tool| tool.name != PAGING_TOOL || is_mentioned(PAGING_TOOL));
+    if !is_mentioned(PAGING_ARGUMENTS[0]) {
+        tools.iter_mut().filter(|tool| tool.name != PAGING_TOOL).for_each(hide_paging_arguments);
+    }
+    tools
 }
 
 pub fn turns(prompt: &Prompt<'_>, tools: &[ToolSpec]) -> Vec<Turn> {
-    let mut turns = vec![Turn { role: "system", text: system(&prompt.system.plain(), tools) }];
-    let mut calls: &[ToolCall] = &[];
-    for message in prompt.messages {
-        let (role, mut text) = match message {
-            Message::User(user) => ("user", user.text.to_string()),
-            Message::Assistant(assistant) => {
-                calls = &assistant.calls;
-                ("assistant", written(assistant))
-            }
-            Message::Tool(result) => {
-                let call = calls.iter().find(|call| call.id == result.call_id);
-                let name = call.map_or("The tool", |call| &call.name);
-                ("user", format!("{name} returned: {}", result.text))
-            }
-        };
-        for image in message.images() {
-            text += &format!("\n[The image {}, which you cannot see]", image.name);
-        }
-        match turns.last_mut() {
-            Some(last) if last.role == role => last.text += &format!("\n\n{text}"),
-            _ => turns.push(Turn { role, text }),
-        }
+    let instructions = prompt.system.plain();
+    let mut turns = vec![Turn { role: "system", text: system(&instructions, tools) }];
+    let mut coach = Coach::new(&instructions, tools);
+    let is_result = |message: &Message| matches!(message, Message::Tool(_));
+    for group in prompt.messages.chunk_by(|one, next| is_result(one) && is_result(next)) {
+        let role = if matches!(group, [Message::Assistant(_)]) { "assistant" } else { "user" };
+        let mut parts: Vec<_> = group.iter().map(|message| wording(message, &coach)).collect();
+        parts.extend(coach.follow(group).map(String::from));
+        turns.push(Turn { role, text: parts.join("\n\n") });
     }
     turns
 }
@@ -76,6 +73,17 @@ pub fn before_any_call(reply: &str) -> &str {
     reply.split_once(CALL_TAG).map(|(text, _)| text).or_else(partial_tag).unwrap_or(reply)
 }
 
+fn hide_paging_arguments(tool: &mut ToolSpec) {
+    let required = tool.parameters["required"].as_array().cloned().unwrap_or_default();
+    if let Some(Value::Object(arguments)) = tool.parameters.get_mut("properties")
+        && arguments.contains_key(PAGING_ARGUMENTS[0])
+    {
+        arguments.retain(|name, _| {
+            !PAGING_ARGUMENTS.contains(&name.as_str()) || required.contains(&name.as_str().into())
+        });
+    }
+}
+
 fn system(instructions: &str, tools: &[ToolSpec]) -> String {
     let instructions = if instructions.is_empty() { DEFAULT_SYSTEM } else { instructions };
     if tools.is_empty() {
@@ -88,6 +96,20 @@ fn system(instructions: &str, tools: &[ToolSpec]) -> String {
          To call one, write:\n\
          {CALL_TAG}{BEFORE_NAME}tool_name{BEFORE_ARGUMENTS}{{\"argument\": \"value\"}}{CALL_END}"
     )
+}
+
+fn wording(message: &Message, coach: &Coach<'_>) -> String {
+    let mut text = match message {
+        Message::User(user) => user.text.to_string(),
+        Message::Assistant(assistant) => written(assistant),
+        Message::Tool(result) => {
+            format!("{} returned: {}", coach.tool_of(result).unwrap_or("The tool"), result.text)
+        }
+    };
+    for image in message.images() {
+        text += &format!("\n[The image {}, which you cannot see]", image.name);
+    }
+    text
 }
 
 /// As the model wrote it, so that what it remembers of its own reply is a prefix of the next prompt.
@@ -130,3 +152,6 @@ impl Formatter for Spaced {
         out.write_all(b": ")
     }
 }
+
+#[cfg(test)]
+mod tests;

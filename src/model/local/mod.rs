@@ -5,6 +5,7 @@
 
 mod catalog;
 mod chat;
+mod coach;
 mod convert;
 mod download;
 mod engine;
