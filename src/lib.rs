@@ -26,6 +26,8 @@
 
 mod actors;
 mod agent;
+#[cfg(feature = "batch")]
+mod batch;
 mod budget;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
@@ -43,6 +45,8 @@ mod types;
 mod wire;
 mod workflow;
 
+#[cfg(feature = "batch")]
+pub use batch::{Batch, BatchReport};
 pub use model::Model;
 pub use runtime::{
     Agent, Budget, Compression, Events, Job, Message, Outcome, Role, Run, RunSummary, Runtime,

@@ -13,6 +13,8 @@ pub enum Exit {
     Refused = 2,
     Waiting = 3,
     Exhausted = 4,
+    /// A batch ended with failed rows.
+    RowsFailed = 5,
     Interrupted = 130,
     Terminated = 143,
 }

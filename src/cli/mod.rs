@@ -2,6 +2,7 @@
 //! standard error.
 
 mod authoring;
+mod batch;
 mod chat;
 mod doctor;
 mod exit;
@@ -46,6 +47,8 @@ enum Command {
     Chat(chat::ChatArgs),
     /// Continue a killed, interrupted, waiting, exhausted or failed run
     Resume(run::ResumeArgs),
+    /// Run a workflow for each row of a table, or continue such a batch
+    Batch(batch::BatchArgs),
     /// List the decisions that runs wait for
     Pending(people::PendingArgs),
     /// Let a call or a step go ahead
@@ -106,6 +109,7 @@ async fn dispatch(command: Command) -> Result<Exit> {
         Command::Ask(args) => run::ask(args).await,
         Command::Chat(args) => chat::chat(args).await,
         Command::Resume(args) => run::resume(args).await,
+        Command::Batch(args) => batch::batch(args).await,
         Command::Pending(args) => people::pending(args).await,
         Command::Approve(args) => people::approve(args).await,
         Command::Reject(args) => people::reject(args).await,

@@ -89,6 +89,10 @@ pub fn usage(usage: Usage) -> String {
 
 /// Rows of cells in aligned columns. The first row is the heading.
 pub fn table(rows: &[Vec<String>]) -> Result<()> {
+    result(aligned(rows))
+}
+
+pub fn aligned(rows: &[Vec<String>]) -> String {
     let width = |column: usize| {
         rows.iter()
             .filter_map(|row| row.get(column))
@@ -103,7 +107,7 @@ pub fn table(rows: &[Vec<String>]) -> Result<()> {
             .map(|(cell, width)| console::pad_str(cell, *width, console::Alignment::Left, None));
         cells.collect::<Vec<_>>().join("  ").trim_end().to_string()
     };
-    result(rows.iter().map(line).collect::<Vec<_>>().join("\n"))
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
 fn is_hidden(c: char) -> bool {

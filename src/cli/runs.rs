@@ -56,7 +56,11 @@ pub async fn cancel(args: CancelArgs) -> Result<Exit> {
 }
 
 pub async fn prune(args: PruneArgs) -> Result<Exit> {
-    let pruned = Runtime::new().await?.prune(args.older_than).await?;
+    let runtime = Runtime::new().await?;
+    if let batches @ 1.. = crate::batch::record::prune(&runtime, args.older_than).await? {
+        print::note(format!("Batches forgotten, as their output is gone: {batches}."));
+    }
+    let pruned = runtime.prune(args.older_than).await?;
     print::note(format!("Deleted {}.", print::count(pruned as u64, "run")));
     Ok(Exit::Completed)
 }

@@ -31,7 +31,7 @@ struct Cleared {
 }
 
 impl Runtime {
-    pub(super) async fn launch(&self, mut job: Job, audience: Audience) -> Result<Run> {
+    pub(crate) async fn launch(&self, mut job: Job, audience: Audience) -> Result<Run> {
         let id = RunId::parse(
             &job.id.clone().unwrap_or_else(|| format!("{:012x}", fastrand::u64(..1 << 48))),
         )?;
@@ -40,6 +40,8 @@ impl Runtime {
         let progress = Progress::of(&claim.entries);
         let cleared = match (progress.start.clone(), wanted) {
             (Some(start), wanted) => {
+                // A batch compares its rows itself, and lets their workflow be renamed or extended.
+                let wanted = wanted.filter(|it| it.group.is_none() || it.group != start.group);
                 wanted.map_or(Ok(()), |wanted| check_is_same(&id, &start, &wanted))?;
                 let limits = job.budget.0.or(progress.limits);
                 if is_settled(&progress, &limits) {

@@ -29,10 +29,14 @@ use dashmap::DashSet;
 pub use events::Events;
 pub use job::Job;
 pub(crate) use job::Subject;
+#[cfg(feature = "batch")]
+pub(crate) use launch::Audience;
 pub use message::{Message, Role};
 pub use outcome::{Outcome, StepOutcome};
 pub use oversight::RunSummary;
+use parking_lot::Mutex;
 pub use run::Run;
+use tokio_util::sync::CancellationToken;
 pub use tool::{Tool, ToolError};
 pub use tool_context::ToolContext;
 pub use workflow::Workflow;
@@ -77,6 +81,8 @@ struct Shared {
     plain: Teams,
     /// The digests of the workflows that are known to be in the store.
     stored_workflows: DashSet<String>,
+    /// Cancelled, and replaced, by each shutdown.
+    shutdown: Mutex<CancellationToken>,
 }
 
 /// The settings of a [`Runtime`].
@@ -124,6 +130,7 @@ impl Runtime {
 
     /// Interrupts every run, so that each can be resumed, and ends the MCP servers.
     pub async fn shutdown(&self) {
+        std::mem::take(&mut *self.0.shutdown.lock()).cancel();
         let runs = self.0.orchestrator.live();
         runs.iter().for_each(|run| run.halt(Ending::new(Status::Interrupted)));
         for run in runs {
@@ -139,6 +146,12 @@ impl Runtime {
 
     pub(crate) fn defaults(&self, model_name: Option<&str>) -> crate::team::Defaults {
         self.0.defaults(model_name)
+    }
+
+    /// Cancelled when the next [`Self::shutdown`] begins.
+    #[cfg(feature = "batch")]
+    pub(crate) fn shutdown_signal(&self) -> CancellationToken {
+        self.0.shutdown.lock().child_token()
     }
 
     pub(crate) fn keyed(&self) -> &Arc<dyn Keyed> {
@@ -181,6 +194,7 @@ impl RuntimeBuilder {
             model: self.model,
             plain: Teams::default(),
             stored_workflows: DashSet::new(),
+            shutdown: Mutex::default(),
         })))
     }
 }

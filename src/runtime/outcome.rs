@@ -1,6 +1,6 @@
 //! Where a run stands, as a program and `--json` see it.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::BTreeMap, time::Duration};
 
 use indexmap::IndexMap;
 use serde::{Serialize, de::DeserializeOwned};
@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::Message;
 use crate::{
-    store::Progress,
+    store::{Calls, Progress},
     types::{Ending, Error, Obstacle, Pending, Result, RunId, Scope, Status, Usage},
 };
 
@@ -29,6 +29,17 @@ pub struct Outcome {
     errors: Vec<String>,
     #[serde(skip)]
     pub(crate) obstacle: Option<Obstacle>,
+    #[serde(skip)]
+    #[cfg_attr(not(feature = "batch"), expect(dead_code))]
+    pub(crate) effort: Effort,
+}
+
+/// What a batch sums up of its rows.
+#[derive(Clone, Debug)]
+#[cfg_attr(not(feature = "batch"), expect(dead_code))]
+pub(crate) struct Effort {
+    pub worked: Duration,
+    pub tools: BTreeMap<String, Calls>,
 }
 
 /// How one step of a workflow went.
@@ -55,6 +66,8 @@ impl Outcome {
     ) -> Self {
         let Ending { status, output, error, obstacle } =
             progress.ending.take().unwrap_or(Ending::new(unfinished));
+        let effort =
+            Effort { worked: progress.worked(), tools: std::mem::take(&mut progress.tools) };
         let names = progress.start.as_ref().map(|start| start.steps.clone()).unwrap_or_default();
         let step = |name: String| {
             let scope = Scope::from(name.as_str());
@@ -87,6 +100,7 @@ impl Outcome {
             messages,
             errors,
             obstacle,
+            effort,
         }
     }
 

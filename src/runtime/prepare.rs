@@ -157,6 +157,16 @@ impl Runtime {
         Ok(())
     }
 
+    /// Refuses a workflow's job if it could not run with any inputs.
+    #[cfg(feature = "batch")]
+    pub(crate) fn check(&self, job: &Job) -> Result<()> {
+        let Some(workflow) = job.workflow() else { return Ok(()) };
+        job.canonical_workdir()?;
+        let team = workflow.team(&self.0, Needs::Steps, job.model_name.as_deref())?;
+        let has_cap = job.budget.0.or(workflow.definition().budget).cost.is_some();
+        if has_cap || job.shared_cap.is_some() { team.check_prices() } else { Ok(()) }
+    }
+
     /// Joins the job to its models and tools. All that can be known to be wrong is refused here.
     pub(super) fn work(&self, job: &Job, start: &Start, limits: &Limits) -> Result<Work> {
         let (shared, model) = (&self.0, job.model_name.as_deref());

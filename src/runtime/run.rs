@@ -91,6 +91,18 @@ impl Run {
         Ok(Outcome::new(self.id, progress, Status::Interrupted, messages))
     }
 
+    /// Like [`Self::outcome`], but interrupts the run once `stop` is ready.
+    #[cfg(feature = "batch")]
+    pub(crate) async fn outcome_or_interrupt(self, stop: impl Future) -> Result<Outcome> {
+        let control = self.live.as_ref().map(|live| live.control.clone());
+        let mut outcome = std::pin::pin!(self.outcome());
+        tokio::select! {
+            outcome = &mut outcome => return outcome,
+            _ = stop => control.iter().for_each(|it| it.halt(Ending::new(Status::Interrupted))),
+        }
+        outcome.await
+    }
+
     fn halt(&self, status: Status) {
         if let Some(live) = &self.live {
             live.control.halt(Ending::new(status));

@@ -20,7 +20,7 @@ use futures_util::future::BoxFuture;
 pub use index::{Among, Listing, list_runs};
 pub use journal::Journal;
 pub use keyed::{Keyed, Revision, Space, Stored};
-pub use progress::Progress;
+pub use progress::{Calls, Progress};
 pub use sqlite::Sqlite;
 
 use crate::types::{Entry, Error, Record, Result, RunId, Scope};

@@ -1,8 +1,13 @@
 //! A run as its entries tell it. The live run and every later reader use this same fold.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::types::{Ending, Entry, Limits, Pending, Record, Scope, Start, Status, Usage};
@@ -31,10 +36,18 @@ pub struct Progress {
     pub pending: IndexMap<String, (Scope, Pending)>,
     /// Failed requests and calls, and warnings, whether or not the run got over them.
     pub errors: Vec<String>,
+    /// The calls that have ended, by tool.
+    pub tools: BTreeMap<String, Calls>,
     holds: HashMap<Scope, Usage>,
     /// Time worked before the latest start or resume, and when that was.
     worked: Duration,
     working_since: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Calls {
+    pub calls: u64,
+    pub failed: u64,
 }
 
 impl Progress {
@@ -60,6 +73,11 @@ impl Progress {
     }
 
     fn apply_record(&mut self, Entry { at, scope, .. }: &Entry, record: &Record) {
+        if let Record::CallEnded { tool, result, .. } = record {
+            let count = self.tools.entry(tool.clone()).or_default();
+            count.calls += 1;
+            count.failed += u64::from(!result.is_ok());
+        }
         let is_top_step = || !scope.as_str().contains('/');
         match record {
             Record::RunStarted(start) => {

@@ -21,6 +21,8 @@ pub mod yaml;
 pub use definition::*;
 pub use duration::parse_duration;
 pub use encoding::decode_text;
+#[cfg(feature = "batch")]
+pub use encoding::{unicode_form, with_unix_line_ends};
 pub use load::{load, load_models, parse};
 pub use schedule::Schedule;
 pub use schema::json_schema;

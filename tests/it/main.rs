@@ -15,6 +15,8 @@ mod llama;
 mod local;
 #[cfg(all(test, feature = "cli"))]
 mod providers;
+#[cfg(all(test, unix, feature = "cli"))]
+mod batch;
 mod support;
 mod team;
 mod tools;

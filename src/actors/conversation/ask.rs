@@ -57,7 +57,13 @@ impl Conversation {
                 Recovery::DropReasoning => self.record(vec![Record::ReasoningDropped]),
                 Recovery::GiveUp(fault) => {
                     let obstacle = fault.is_out_of_credit_or_keys().then_some(Obstacle::NoCredit);
-                    return Ok(self.close(Ending { obstacle, ..Ending::failed(fault.message) }));
+                    let ending = Ending { obstacle, ..Ending::failed(fault.message) };
+                    // If a parent or a later step got over this, a batch would spoil every row.
+                    if obstacle.is_some() && run.start.group.is_some() {
+                        run.pause.get_or_init(|| ending);
+                        return Err(Paused);
+                    }
+                    return Ok(self.close(ending));
                 }
             }
         }

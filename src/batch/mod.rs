@@ -1,0 +1,193 @@
+//! One workflow over the rows of a table, under one cap, paying for nothing twice.
+//!
+//! `session` reads the table into a `plan`, has `recall` find what earlier starts did, and has
+//! `feed` pass the rest to a `runner`. Each row's `state` is kept in the store, and the `output`
+//! is written from those.
+
+mod canary;
+mod cap;
+mod feed;
+mod output;
+mod plan;
+mod recall;
+pub(crate) mod record;
+pub(crate) mod report;
+mod roster;
+mod rows;
+pub(crate) mod runner;
+mod session;
+mod state;
+mod trajectories;
+
+use std::{path::PathBuf, sync::Arc};
+
+pub(crate) use canary::Canary;
+#[cfg(feature = "cli")]
+pub(crate) use canary::CanaryFlag;
+pub use report::BatchReport;
+use tokio_util::sync::CancellationToken;
+
+use self::runner::{Local, Runner};
+use crate::{
+    runtime::{Runtime, Workflow},
+    types::{Error, Money, Result},
+};
+
+pub(crate) const DEFAULT_CONCURRENCY: usize = 32;
+
+type Watcher = Arc<dyn Fn(&BatchReport) + Send + Sync>;
+
+/// A workflow run once for each row of a table: CSV, TSV, JSON Lines, a JSON array or `.xlsx`.
+///
+/// Columns fill the inputs of the same name. The path of the output names the batch, so running it
+/// again continues it, and finished rows are not paid for twice.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> petasos::Result<()> {
+/// # let home = tempfile::tempdir().unwrap();
+/// # let model = petasos::testing::replies(["Bonjour", "Merci"]);
+/// # let runtime = petasos::Runtime::builder().home(home.path()).model(model).build().await?;
+/// # let (words, french) = (home.path().join("words.csv"), home.path().join("french.jsonl"));
+/// # std::fs::write(&words, "word\nHello\nThanks\n").unwrap();
+/// use petasos::{Batch, Workflow};
+///
+/// let workflow = Workflow::parse(
+///     r#"
+///     inputs: {word: string}
+///     steps:
+///       french: {prompt: "Translate into French: {{ inputs.word }}"}
+///     "#,
+/// )?;
+/// let report = Batch::new(workflow, words, french).concurrency(8).run(&runtime).await?;
+/// assert_eq!((report.rows(), report.completed()), (2, 2));
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Batch {
+    pub(crate) workflow: Workflow,
+    pub(crate) rows: PathBuf,
+    pub(crate) out: PathBuf,
+    pub(crate) key: Option<String>,
+    pub(crate) concurrency: usize,
+    pub(crate) limit: Option<u64>,
+    pub(crate) cap: Option<Money>,
+    pub(crate) retries_failed: bool,
+    pub(crate) accepts_changes: bool,
+    pub(crate) restarts: bool,
+    pub(crate) trajectories: Option<PathBuf>,
+    pub(crate) canary: Option<Canary>,
+    pub(crate) workdir: Option<PathBuf>,
+    /// In place of the default model, as `--model` gives it.
+    pub(crate) model_name: Option<String>,
+    pub(crate) watcher: Option<Watcher>,
+}
+
+impl Batch {
+    /// A batch that reads the file `rows` and writes `out`: a table if it ends in `.csv` or
+    /// `.tsv`, and else JSON Lines.
+    pub fn new(workflow: Workflow, rows: impl Into<PathBuf>, out: impl Into<PathBuf>) -> Self {
+        Self {
+            workflow,
+            rows: rows.into(),
+            out: out.into(),
+            key: None,
+            concurrency: DEFAULT_CONCURRENCY,
+            limit: None,
+            cap: None,
+            retries_failed: false,
+            accepts_changes: false,
+            restarts: false,
+            trajectories: None,
+            canary: None,
+            workdir: None,
+            model_name: None,
+            watcher: None,
+        }
+    }
+
+    /// Knows each row by this column and not by its position, so that rows can be added anywhere
+    /// or sorted between starts.
+    pub fn key(self, column: impl Into<String>) -> Self {
+        Self { key: Some(column.into()), ..self }
+    }
+
+    /// How many rows run at once: 32 by default, and at least one.
+    pub fn concurrency(self, rows: usize) -> Self {
+        Self { concurrency: rows.max(1), ..self }
+    }
+
+    /// Runs only the first rows.
+    pub fn limit(self, rows: u64) -> Self {
+        Self { limit: Some(rows), ..self }
+    }
+
+    /// Caps the cost of the whole batch, across its starts, until another cap is given. Every
+    /// model then needs a price. A negative or non-finite cap is zero.
+    pub fn max_cost_usd(self, dollars: f64) -> Self {
+        Self { cap: Some(Money::from_dollars(dollars).unwrap_or_default()), ..self }
+    }
+
+    /// Also takes up the rows that failed or ran out of their own budget.
+    pub fn retry_failed(self) -> Self {
+        Self { retries_failed: true, ..self }
+    }
+
+    /// Goes on although the workflow has changed. Completed rows stay, and the others begin anew.
+    pub fn accept_changes(self) -> Self {
+        Self { accepts_changes: true, ..self }
+    }
+
+    /// Forgets what earlier starts did, and runs every row again.
+    pub fn restart(self) -> Self {
+        Self { restarts: true, ..self }
+    }
+
+    /// Writes each conversation to this file, as a ShareGPT line.
+    pub fn trajectories(self, path: impl Into<PathBuf>) -> Self {
+        Self { trajectories: Some(path.into()), ..self }
+    }
+
+    /// Sends `percent` of the rows, always the same ones, to another workflow.
+    pub fn canary(self, workflow: Workflow, percent: f64) -> Self {
+        Self { canary: Some(Canary { workflow, percent }), ..self }
+    }
+
+    /// As [`Job::workdir`](crate::Job::workdir), for every row.
+    pub fn workdir(self, folder: impl Into<PathBuf>) -> Self {
+        Self { workdir: Some(folder.into()), ..self }
+    }
+
+    /// Calls `watcher` when the counts change, a few times a second at most. It must not block.
+    pub fn watch(self, watcher: impl Fn(&BatchReport) + Send + Sync + 'static) -> Self {
+        Self { watcher: Some(Arc::new(watcher)), ..self }
+    }
+
+    /// Runs the rows that are left, until each has ended or waits, or something stops the batch.
+    ///
+    /// How it went is the report's [`status`](BatchReport::status). [`Runtime::shutdown`]
+    /// interrupts it in good order. If this future is dropped, the rows in flight are interrupted,
+    /// and the output is put in order by the next start.
+    pub async fn run(self, runtime: &Runtime) -> Result<BatchReport> {
+        let runner = Arc::new(Local::new(runtime.clone(), None));
+        self.run_on(runtime, runner, runtime.shutdown_signal()).await
+    }
+
+    /// `runtime` keeps the batch's own records. Cancelling `stop` interrupts it in good order.
+    pub(crate) async fn run_on(
+        self,
+        runtime: &Runtime,
+        runner: Arc<dyn Runner>,
+        stop: CancellationToken,
+    ) -> Result<BatchReport> {
+        self.canary.as_ref().map_or(Ok(()), Canary::check)?;
+        if let Some(idle) = self.workflows().find(|it| it.definition().steps.is_empty()) {
+            return Err(Error::invalid(format!("{} has no `steps` to run", idle.name())));
+        }
+        Box::pin(session::run(self, runtime, runner, stop)).await
+    }
+
+    fn workflows(&self) -> impl Iterator<Item = &Workflow> {
+        std::iter::once(&self.workflow).chain(self.canary.as_ref().map(|canary| &canary.workflow))
+    }
+}

@@ -1,0 +1,174 @@
+//! A batch's settings joined to its table: which rows there are, and what each would run.
+
+use serde_json::{Map, Value};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Batch,
+    canary::Arm,
+    roster::{Entry, Roster},
+    rows::{self, Columns, DecimalMarks, Halt, Row, Table, Wanted},
+    state::{InputDigests, RowRun, RowState, Standing},
+};
+use crate::{
+    runtime::{Budget, Job, Workflow},
+    types::{Error, Result, Status, digest},
+    workflow::{Shape, suggest::excerpt},
+};
+
+pub struct Plan {
+    pub batch: Batch,
+    pub roster: Roster,
+    pub table: Table,
+    pub rows: u64,
+    marks: DecimalMarks,
+}
+
+impl Plan {
+    /// Reads the whole table. Blocks.
+    pub fn survey(batch: Batch, stop: &CancellationToken) -> Result<Self> {
+        let (roster, mut marks, mut count) = (Roster::new()?, DecimalMarks::default(), 0);
+        let mut take = |columns: &Columns, row: Row| {
+            if stop.is_cancelled() {
+                return Err(Error::failed("interrupted while reading the rows").into());
+            }
+            count += 1;
+            batch.workflows().for_each(|it| marks.learn_from(&row, columns, inputs(it)));
+            let entry = enter(count, row, columns, batch.key.as_deref());
+            roster.add(&entry)?.map_or(Ok(()), |first| Err(repeated(&first, &entry)))
+        };
+        let table = rows::read(&batch.rows, &wanted(&batch), &mut take)?;
+        let marks = marks.with_semicolons(table.has_semicolons);
+        Ok(Self { batch, roster, table, rows: count, marks })
+    }
+
+    /// The number of the last row that may run.
+    pub fn last(&self) -> u64 {
+        self.batch.limit.map_or(self.rows, |limit| limit.min(self.rows))
+    }
+
+    pub fn workflow(&self, arm: Arm) -> Option<&Workflow> {
+        match arm {
+            Arm::Main => Some(&self.batch.workflow),
+            Arm::Canary => self.batch.canary.as_ref().map(|canary| &canary.workflow),
+        }
+    }
+
+    /// The job of a workflow's rows, without an id or inputs.
+    pub fn job(&self, workflow: &Workflow, batch_id: &str) -> Job {
+        Job {
+            group: Some(batch_id.into()),
+            model_name: self.batch.model_name.clone(),
+            workdir: self.batch.workdir.clone(),
+            // So that a row which is taken up gets the budget that the file has now.
+            budget: Budget(workflow.definition().budget),
+            ..workflow.job()
+        }
+    }
+
+    pub fn inputs(&self, row: &Row, workflow: &Workflow) -> Result<Map<String, Value>, String> {
+        rows::inputs_of(row, &self.table.columns, self.marks, inputs(workflow))
+            .map_err(|flaw| format!("{} {}: {flaw}", self.table.unit, row.line))
+    }
+
+    pub fn is_due(&self, entry: &Entry) -> bool {
+        let Some(state) = &entry.state else { return true };
+        match (state.standing(), &state.run) {
+            (Standing::Completed | Standing::Running, _) => false,
+            (Standing::Pending | Standing::Waiting, _) => true,
+            (Standing::Failed, None) => false,
+            (Standing::Failed, Some(_)) if state.status == Status::Cancelled => false,
+            (Standing::Failed, Some(run)) => self.batch.retries_failed || !self.is_current(run),
+        }
+    }
+
+    /// The run that a due row takes up or begins, and its job. The error says why it can have none.
+    pub fn assign(&self, entry: &Entry, batch_id: &str) -> Result<(RowRun, Job), String> {
+        let earlier = entry.state.as_ref().and_then(|state| Some((state, state.run.as_ref()?)));
+        let current = earlier.map(|(_, run)| run).filter(|run| self.is_current(run));
+        let arm = current.map_or_else(|| self.arm_of(entry), |run| run.arm);
+        let workflow = self.workflow(arm).unwrap_or(&self.batch.workflow);
+        let given = self.inputs(&entry.row, workflow)?;
+        let run = current.cloned().unwrap_or_else(|| {
+            let replaced = earlier.map(|(state, run): (&RowState, _)| {
+                (run.replaced.map_or(0, |(count, _)| count) + 1, state.usage)
+            });
+            let again = replaced.map(|(count, _)| format!(".{}", count + 1)).unwrap_or_default();
+            RowRun {
+                id: format!("{batch_id}-{}{again}", entry.name),
+                key: entry.key.clone(),
+                arm,
+                fingerprint: fingerprint(workflow),
+                inputs: InputDigests::of(&given, inputs(workflow)),
+                replaced,
+            }
+        });
+        let job = Job { id: Some(run.id.clone()), inputs: given, ..self.job(workflow, batch_id) };
+        Ok((run, job))
+    }
+
+    /// How a row differs from what its run began with, if it does.
+    pub fn change_in(&self, entry: &Entry, run: &RowRun) -> Option<String> {
+        let workflow = self.workflow(run.arm).unwrap_or(&self.batch.workflow);
+        let given = match self.inputs(&entry.row, workflow) {
+            Ok(given) => given,
+            Err(flaw) => return Some(flaw),
+        };
+        let changed = run.inputs.difference(&InputDigests::of(&given, inputs(workflow)))?;
+        Some(format!("{} {}: `{changed}` is not what it was", self.table.unit, entry.row.line))
+    }
+
+    fn is_current(&self, run: &RowRun) -> bool {
+        self.workflow(run.arm).is_some_and(|workflow| fingerprint(workflow) == run.fingerprint)
+    }
+
+    fn arm_of(&self, entry: &Entry) -> Arm {
+        let name = entry.key.as_ref().unwrap_or(&entry.name);
+        self.batch.canary.as_ref().map_or(Arm::Main, |canary| canary.arm_of(name))
+    }
+}
+
+pub fn fingerprint(workflow: &Workflow) -> String {
+    workflow.snapshot().0.fingerprint().chars().take(16).collect()
+}
+
+fn inputs(workflow: &Workflow) -> &Shape {
+    &workflow.definition().inputs
+}
+
+fn wanted(batch: &Batch) -> Vec<Wanted> {
+    let fields = batch.workflows().flat_map(|workflow| inputs(workflow).fields());
+    let names =
+        fields.map(|it| (it.name, it.required)).chain(batch.key.as_deref().map(|it| (it, true)));
+    let mut wanted: Vec<Wanted> = Vec::new();
+    for (name, is_required) in names {
+        match wanted.iter_mut().find(|known| known.name == name) {
+            Some(known) => known.is_required |= is_required,
+            None => wanted.push(Wanted { name: name.into(), is_required }),
+        }
+    }
+    wanted
+}
+
+fn enter(number: u64, mut row: Row, columns: &Columns, key_column: Option<&str>) -> Entry {
+    let key = key_column.map(|column| columns.cell(&row, column).shown().trim().to_string());
+    let key = key.filter(|key| !key.is_empty());
+    let name = match (&key, key_column) {
+        (Some(key), _) => digest([key])[..16].into(),
+        (None, None) => number.to_string(),
+        (None, Some(column)) => {
+            row.flaw.get_or_insert_with(|| format!("the key `{column}` is empty"));
+            format!("row{number}")
+        }
+    };
+    Entry { number, name, key, row, state: None }
+}
+
+fn repeated(first: &Entry, second: &Entry) -> Halt {
+    Halt::Refused(format!(
+        "rows {} and {} have the same key, {:?}. Remove one, or choose a column that is unique",
+        first.number,
+        second.number,
+        excerpt(second.key.as_deref().unwrap_or_default())
+    ))
+}

@@ -1,0 +1,308 @@
+//! Where a batch stands: counts while it runs, and causes, tools and a projection when it ends.
+
+use std::{collections::BTreeMap, sync::LazyLock};
+
+use indexmap::IndexMap;
+use regex::Regex;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    canary::Arm,
+    plan::Plan,
+    state::{RowState, Standing},
+};
+use crate::{
+    store::Calls,
+    types::{Money, Result, Status, Tokens, Usage, clip},
+};
+
+/// Errors and the names of tools come from outside, so there could be as many as rows.
+const MOST_CAUSES: usize = 20;
+const MOST_TOOLS: usize = 200;
+const CAUSE_CHARS: usize = 300;
+
+/// What sets apart errors that have one cause: quoted values, and words with digits.
+static PARTICULARS: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(r#""[^"]*"|(?-u:\w*\d\w*)"#).ok());
+
+/// Where a whole [`Batch`](crate::Batch) stands, across all its starts. It serialises as the
+/// object that `petasos batch --json` prints.
+#[derive(Clone, Debug, Serialize)]
+#[serde(transparent)]
+pub struct BatchReport(pub(crate) Summary);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Summary {
+    #[serde(flatten)]
+    pub all: Tally,
+    pub workflow: String,
+    pub status: Status,
+    /// What stopped the batch, if not its cap or a signal.
+    pub error: Option<String>,
+    pub cap_usd: Option<f64>,
+    /// The commonest first.
+    pub failures: Vec<Cause>,
+    pub tools: BTreeMap<String, Calls>,
+    /// With a canary, the rows that each workflow has begun.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub arms: Vec<Side>,
+    /// With a limit, what all the rows would use.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub projected: Option<Usage>,
+    /// The rows within the limit.
+    #[serde(skip)]
+    pub chosen: Tally,
+    #[serde(skip)]
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Tally {
+    pub rows: u64,
+    pub completed: u64,
+    pub failed: u64,
+    pub waiting: u64,
+    pub running: u64,
+    pub pending: u64,
+    pub usage: Usage,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Cause {
+    pub rows: u64,
+    pub first_row: u64,
+    /// That of the first row.
+    pub error: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Side {
+    pub arm: Arm,
+    pub workflow: String,
+    #[serde(flatten)]
+    pub tally: Tally,
+    pub worked_ms: u64,
+}
+
+impl BatchReport {
+    /// `Completed` if every row within the limit has. Otherwise the first of these that applies:
+    /// `Interrupted`, `Failed` with an [`error`](Self::error), `Exhausted` at the batch's cap,
+    /// `Waiting`, and `Failed` because some rows did. A watcher sees `Running` until the end.
+    pub fn status(&self) -> Status {
+        self.0.status
+    }
+
+    /// What stopped the whole batch, such as a lack of credit.
+    pub fn error(&self) -> Option<&str> {
+        self.0.error.as_deref()
+    }
+
+    /// The rows in the table.
+    pub fn rows(&self) -> u64 {
+        self.0.all.rows
+    }
+
+    /// The rows that have completed.
+    pub fn completed(&self) -> u64 {
+        self.0.all.completed
+    }
+
+    /// The rows that could not be read, failed, were cancelled or ran out of their own budget.
+    pub fn failed(&self) -> u64 {
+        self.0.all.failed
+    }
+
+    /// The rows that wait for a person.
+    pub fn waiting(&self) -> u64 {
+        self.0.all.waiting
+    }
+
+    /// What all the rows have used.
+    pub fn usage(&self) -> Usage {
+        self.0.all.usage
+    }
+}
+
+impl Summary {
+    /// Goes through every row that has begun. Blocks.
+    pub(super) fn of(plan: &Plan, cap: Option<Money>) -> Result<Self> {
+        let side = |arm| {
+            let workflow = plan.workflow(arm)?.name().into();
+            Some(Side { arm, workflow, tally: Tally::default(), worked_ms: 0 })
+        };
+        let mut summary = Self {
+            all: Tally::of_pending(plan.rows),
+            chosen: Tally::of_pending(plan.last()),
+            workflow: plan.batch.workflow.name().into(),
+            cap_usd: cap.map(Money::dollars),
+            arms: side(Arm::Main)
+                .zip(side(Arm::Canary))
+                .map(<[_; 2]>::from)
+                .into_iter()
+                .flatten()
+                .collect(),
+            ..Self::default()
+        };
+        let (mut causes, mut sample) = (IndexMap::new(), Tally::default());
+        for begun in plan.roster.begun() {
+            let (entry, state) = begun?;
+            summary.all.restate(None, &state);
+            summary.restate_arms(None, &state);
+            if entry.number <= plan.last() {
+                summary.chosen.restate(None, &state);
+            }
+            if state.standing() == Standing::Failed {
+                count_cause(&mut causes, entry.number, &state);
+            }
+            if state.run.is_some()
+                && matches!(state.standing(), Standing::Completed | Standing::Failed)
+            {
+                sample.add(&state);
+            }
+            summary.count_calls(state.tools);
+        }
+        summary.failures = causes.into_values().collect();
+        summary.failures.sort_by_key(|cause: &Cause| std::cmp::Reverse(cause.rows));
+        summary.projected = (plan.last() < plan.rows && sample.rows > 0).then(|| {
+            let scale = plan.rows as f64 / sample.rows as f64;
+            combine(sample.usage, sample.usage, |amount, _| (amount as f64 * scale).round() as u64)
+        });
+        Ok(summary)
+    }
+
+    /// Counts a row's change of state.
+    pub(super) fn restate(&mut self, before: Option<&RowState>, after: &RowState) {
+        self.all.restate(before, after);
+        self.chosen.restate(before, after);
+        self.restate_arms(before, after);
+    }
+
+    /// `halt` is what stopped the batch early, if anything did.
+    pub(super) fn conclude(&mut self, halt: Result<Option<Status>>) {
+        self.status = match halt {
+            Err(error) => {
+                self.error = Some(error.to_string());
+                Status::Failed
+            }
+            Ok(Some(status)) if self.chosen.pending > 0 => status,
+            _ if self.chosen.pending > 0 => Status::Interrupted,
+            _ if self.chosen.waiting > 0 => Status::Waiting,
+            _ if self.chosen.failed > 0 => Status::Failed,
+            _ => Status::Completed,
+        };
+    }
+
+    fn restate_arms(&mut self, before: Option<&RowState>, after: &RowState) {
+        for side in &mut self.arms {
+            let is_own =
+                |state: &&RowState| state.run.as_ref().is_some_and(|it| it.arm == side.arm);
+            if let Some(before) = before.filter(is_own) {
+                side.tally.remove(before.standing(), before.usage);
+                side.worked_ms = side.worked_ms.saturating_sub(before.worked_ms);
+            }
+            if is_own(&after) {
+                side.tally.add(after);
+                side.worked_ms += after.worked_ms;
+            }
+        }
+    }
+
+    fn count_calls(&mut self, tools: BTreeMap<String, Calls>) {
+        for (tool, Calls { calls, failed }) in tools {
+            if self.tools.len() < MOST_TOOLS || self.tools.contains_key(&tool) {
+                let total = self.tools.entry(tool).or_default();
+                (total.calls, total.failed) = (total.calls + calls, total.failed + failed);
+            }
+        }
+    }
+}
+
+impl Default for Summary {
+    fn default() -> Self {
+        let (all, workflow, error, cap_usd, failures, tools) = Default::default();
+        let (arms, projected, chosen, notes) = Default::default();
+        let status = Status::Running;
+        Self {
+            all,
+            workflow,
+            status,
+            error,
+            cap_usd,
+            failures,
+            tools,
+            arms,
+            projected,
+            chosen,
+            notes,
+        }
+    }
+}
+
+impl Tally {
+    pub fn by_status(&self) -> [(&'static str, u64); 5] {
+        [
+            ("completed", self.completed),
+            ("failed", self.failed),
+            ("waiting", self.waiting),
+            ("running", self.running),
+            ("pending", self.pending),
+        ]
+    }
+
+    fn of_pending(rows: u64) -> Self {
+        Self { rows, pending: rows, ..Self::default() }
+    }
+
+    fn restate(&mut self, before: Option<&RowState>, after: &RowState) {
+        let standing = before.map_or(Standing::Pending, RowState::standing);
+        self.remove(standing, before.map(|state| state.usage).unwrap_or_default());
+        self.add(after);
+    }
+
+    fn add(&mut self, state: &RowState) {
+        self.rows += 1;
+        *self.count(state.standing()) += 1;
+        self.usage += state.usage;
+    }
+
+    fn remove(&mut self, standing: Standing, usage: Usage) {
+        self.rows -= 1;
+        *self.count(standing) -= 1;
+        self.usage = combine(self.usage, usage, u64::saturating_sub);
+    }
+
+    fn count(&mut self, standing: Standing) -> &mut u64 {
+        match standing {
+            Standing::Pending => &mut self.pending,
+            Standing::Running => &mut self.running,
+            Standing::Completed => &mut self.completed,
+            Standing::Failed => &mut self.failed,
+            Standing::Waiting => &mut self.waiting,
+        }
+    }
+}
+
+fn count_cause(causes: &mut IndexMap<String, Cause>, row: u64, state: &RowState) {
+    let error = state.error.as_deref().unwrap_or(state.status.as_str());
+    let error = clip(error, CAUSE_CHARS);
+    let cause = PARTICULARS.as_ref().map_or(error.as_ref().into(), |it| it.replace_all(&error, ""));
+    if causes.len() < MOST_CAUSES || causes.contains_key(&*cause) {
+        let first = || Cause { rows: 0, first_row: row, error: error.to_string() };
+        causes.entry(cause.to_string()).or_insert_with(first).rows += 1;
+    }
+}
+
+/// Each amount of `left` put together with the same amount of `right`.
+fn combine(left: Usage, right: Usage, with: impl Fn(u64, u64) -> u64) -> Usage {
+    let both = |amount: fn(&Usage) -> u64| with(amount(&left), amount(&right));
+    let tokens = Tokens {
+        input: both(Usage::input_tokens),
+        cached: both(Usage::cached_tokens),
+        output: both(Usage::output_tokens),
+        ..Tokens::default()
+    };
+    let nanos = both(|usage| usage.cost().unwrap_or_default().nanos());
+    Usage::new(both(Usage::iterations), tokens, left.cost().map(|_| Money::from_nanos(nanos)))
+}

@@ -1,0 +1,176 @@
+//! The readers against tables that were written in every dialect, and against any bytes at all.
+
+use proptest::{
+    prelude::*,
+    test_runner::{Config, RngSeed},
+};
+use serde_json::json;
+
+use super::*;
+use crate::workflow::Shape;
+
+const WORKBOOK: &[u8] = include_bytes!("../../../tests/it/batch/orders.xlsx");
+
+/// Each row's inputs, or what is wrong with it.
+fn inputs(name: &str, bytes: impl AsRef<[u8]>, fields: Value) -> Result<Vec<Value>, String> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join(name);
+    std::fs::write(&path, bytes).unwrap();
+    let names: Vec<_> = fields.as_object().unwrap().keys().cloned().collect();
+    let shape = json!({"type": "object", "properties": fields, "required": names});
+    let shape = Shape::declared(shape).unwrap();
+    let wanted: Vec<_> = names.into_iter().map(|name| Wanted { name, is_required: true }).collect();
+    let (mut rows, mut marks) = (Vec::new(), DecimalMarks::default());
+    let table = read(&path, &wanted, &mut |columns, row| {
+        marks.learn_from(&row, columns, &shape);
+        rows.push(row);
+        Ok(())
+    });
+    let table = table.map_err(|why| why.to_string())?;
+    let marks = marks.with_semicolons(table.has_semicolons);
+    let convert = |row| inputs_of(row, &table.columns, marks, &shape);
+    Ok(rows.iter().map(convert).map(|it| it.map_or_else(Value::from, Value::from)).collect())
+}
+
+fn texts(name: &str, bytes: impl AsRef<[u8]>) -> Result<Vec<Value>, String> {
+    inputs(name, bytes, json!({"id": {"type": "string"}, "text": {"type": "string"}}))
+}
+
+fn amounts(table: &str) -> Vec<Value> {
+    let rows = inputs("a.csv", table, json!({"amount": {"type": "number"}})).unwrap();
+    rows.iter().map(|row| row.get("amount").unwrap_or(row).clone()).collect()
+}
+
+fn config() -> Config {
+    Config {
+        cases: 200,
+        rng_seed: RngSeed::Fixed(7),
+        failure_persistence: None,
+        ..Config::default()
+    }
+}
+
+#[test]
+fn other_numbers_in_the_file_decide_what_a_lone_mark_means() {
+    assert_eq!(
+        amounts("id;amount\na;1.234\nb;2,5\nc;1 000,25"),
+        [json!(1234), json!(2.5), json!(1000.25)]
+    );
+    assert_eq!(
+        amounts("id,amount\na,\"1,234\"\nb,2.5\nc,\u{2212}3"),
+        [json!(1234), json!(2.5), json!(-3)]
+    );
+    assert_eq!(amounts("id,amount\na,1.234\nb,1e3"), [json!(1.234), json!(1000.0)]);
+}
+
+#[test]
+fn a_number_that_could_be_two_fails_its_row_and_names_both() {
+    for table in ["id;amount\na;1.234\n", "id,amount\na,\"1,234\"\n"] {
+        let flaw = amounts(table)[0].to_string();
+        assert!(flaw.contains("1.234") && flaw.contains("1234"), "{flaw}");
+    }
+}
+
+#[test]
+fn a_quote_that_is_never_closed_refuses_the_file_at_its_line() {
+    for table in ["id,text\r1,a\r2,\"5 inch\r3,c\r", "id,text\n1,a\n2,\"5 inch\n3,\"c\"\n"] {
+        assert!(texts("a.csv", table).unwrap_err().contains("line 3"));
+    }
+}
+
+#[test]
+fn a_cell_that_merely_begins_with_a_quotation_keeps_its_quotes() {
+    let rows = texts("a.csv", "id,text\n1,\"Hello\" she said\n").unwrap();
+    assert_eq!(rows[0]["text"], "\"Hello\" she said");
+}
+
+#[test]
+fn a_row_with_too_many_or_too_few_cells_fails_alone() {
+    let rows = texts("a.csv", "id,text\n1,a,b\n2\n3,c,,\n").unwrap();
+    assert!(rows[0].as_str().unwrap().contains("3 cells"));
+    assert!(rows[1].as_str().unwrap().contains("`text` is missing"));
+    assert_eq!(rows[2], json!({"id": "3", "text": "c"}));
+}
+
+#[test]
+fn commas_are_text_in_a_table_of_one_column() {
+    let rows = inputs("a.csv", "text\nyes, please\n", json!({"text": {"type": "string"}}));
+    assert_eq!(rows.unwrap(), [json!({"text": "yes, please"})]);
+}
+
+#[test]
+fn one_damaged_row_does_not_garble_a_utf8_file() {
+    let rows = texts("a.csv", b"id,text\n1,caf\xc3\xa9\n2,th\xe9\n").unwrap();
+    assert_eq!(rows[0]["text"], "café");
+    assert!(rows[1].as_str().unwrap().contains("not UTF-8"));
+}
+
+#[test]
+fn a_row_over_the_limit_fails_alone() {
+    let large = "x".repeat(MAX_ROW_BYTES);
+    let table = format!("id,text\n1,{large}\n2,b\n");
+    let lines =
+        format!("{}\n{}\n", format_args!(r#"{{"text":"{large}"}}"#), json!({"id": 2, "text": "b"}));
+    for rows in [texts("a.csv", table), texts("a.jsonl", lines)] {
+        assert_eq!(rows.unwrap(), [json!(TOO_LARGE), json!({"id": "2", "text": "b"})]);
+    }
+}
+
+#[test]
+fn two_columns_for_one_input_are_refused_unless_one_is_exact() {
+    assert!(texts("a.csv", "id,Text,TEXT\n1,a,b\n").unwrap_err().contains("columns 2 and 3"));
+    assert_eq!(texts("a.csv", "id,Text,text\n1,a,b\n").unwrap()[0]["text"], "b");
+}
+
+#[test]
+fn a_workbook_gives_its_cells_as_excel_shows_them() {
+    let text = json!({"type": "string"});
+    let fields = json!({"id": text, "placed": text, "amount": {"type": "number"}});
+    let rows = inputs("a.xlsx", WORKBOOK, fields).unwrap();
+    assert_eq!(rows[0], json!({"id": "007", "placed": "2024-05-17", "amount": 0.3}));
+    assert_eq!(rows[1], json!({"id": "12", "placed": "2024-05-18T09:30:00", "amount": 2}));
+    assert!(rows[2].as_str().unwrap().contains("#DIV/0!"));
+    assert_eq!(rows.len(), 3);
+}
+
+proptest! {
+    #![proptest_config(config())]
+
+    #[test]
+    fn any_text_survives_any_dialect(
+        cells in prop::collection::vec("[a-c,;|\t\" \né😀]{0,12}", 1..8),
+        separator in prop::sample::select(&b",;\t|"[..]),
+        line_end in prop::sample::select(&b"\r\n"[..]),
+        is_utf16: bool,
+    ) {
+        let mut writer = csv::WriterBuilder::new();
+        let writer = writer.delimiter(separator).terminator(csv::Terminator::Any(line_end));
+        let mut writer = writer.quote_style(csv::QuoteStyle::NonNumeric).from_writer(Vec::new());
+        writer.write_record(["id", "text"]).unwrap();
+        cells.iter().for_each(|cell| writer.write_record(["007", cell]).unwrap());
+        let table = String::from_utf8(writer.into_inner().unwrap()).unwrap();
+        let utf16 = table.encode_utf16().flat_map(u16::to_le_bytes);
+        let bytes = if is_utf16 { utf16.collect() } else { table.into_bytes() };
+        let expected: Vec<_> = cells.iter().map(|cell| json!({"id": "007", "text": cell})).collect();
+        prop_assert_eq!(texts("a.csv", bytes).unwrap(), expected);
+    }
+
+    #[test]
+    fn no_bytes_make_a_reader_panic(
+        sound in prop::sample::select(vec![
+            &b"id,text\n1,\"a\"\"\nb\"\r\n2,c\n"[..],
+            b"\xff\xfei\0d\0,\0t\0e\0x\0t\0\n\0a\0,\0b\0",
+            br#"[{"id": 1, "text": "a"}, {"id": [2], "text": null}]"#,
+            b"{\"id\": 1, \"text\": \"a\"}\n{\"id\": 2}\n",
+            WORKBOOK,
+        ]),
+        damage in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 0..6),
+        tail in prop::collection::vec(any::<u8>(), 0..40),
+    ) {
+        let mut bytes = [sound, &tail].concat();
+        damage.iter().for_each(|(at, byte)| *at.get_mut(&mut bytes) = *byte);
+        if let Err(refusal) = texts("rows", bytes) {
+            prop_assert!(refusal.contains("rows: "), "{}", refusal);
+        }
+    }
+}

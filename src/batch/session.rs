@@ -1,0 +1,185 @@
+//! One start of a batch, from claiming it to its summary. Whatever refuses it comes before
+//! anything is run or overwritten.
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Batch, BatchReport,
+    feed::Feed,
+    output::Output,
+    plan::{Plan, fingerprint},
+    recall::recall,
+    record::{self, BatchRecord},
+    report::Summary,
+    runner::{Runner, Terms},
+    trajectories::Trajectories,
+};
+use crate::{
+    runtime::Runtime,
+    types::{Error, Money, Result, Status},
+};
+
+const ROWS_GAUGE: &str = "petasos_batch_rows";
+const COST_GAUGE: &str = "petasos_batch_cost_usd";
+const CAP_GAUGE: &str = "petasos_batch_cap_usd";
+
+pub struct Session {
+    pub runtime: Runtime,
+    pub runner: Arc<dyn Runner>,
+    pub plan: Arc<Plan>,
+    pub record: BatchRecord,
+    pub output: Output,
+    pub stop: CancellationToken,
+}
+
+/// `runtime` keeps the batch's own records. Cancelling `stop` interrupts it in good order.
+pub async fn run(
+    batch: Batch,
+    runtime: &Runtime,
+    runner: Arc<dyn Runner>,
+    stop: CancellationToken,
+) -> Result<BatchReport> {
+    let output = Output::at(&batch.out)?;
+    let claim = record::claim(runtime, output.path()).await?.ok_or_else(|| {
+        Error::conflict(format!("the batch of {} is running now", batch.out.display()))
+    })?;
+    let earlier = BatchRecord::load(&**runtime.keyed(), output.path()).await?;
+    if earlier.is_none() {
+        output.check_is_unused()?;
+    }
+    let plan = blocking({
+        let stop = stop.clone();
+        move || Plan::survey(batch, &stop)
+    });
+    let (plan, record) = (Arc::new(plan.await?), BatchRecord::new(output.path()));
+    let mut session = Session { runtime: runtime.clone(), runner, plan, record, output, stop };
+    let trajectories = session.open(earlier).await?;
+    let fed = Feed::new(&mut session).run().await;
+    let closed = session.close(fed, trajectories).await;
+    claim.release().await?;
+    // Rows have run, so this is no refusal.
+    closed.map_err(Error::failed)
+}
+
+impl Session {
+    /// Tells the store, the metrics and the watcher where the batch stands.
+    pub async fn publish(&mut self) -> Result<()> {
+        let Summary { all, cap_usd, .. } = &self.record.summary;
+        for (status, count) in all.by_status() {
+            metrics::gauge!(ROWS_GAUGE, "status" => status).set(count as f64);
+        }
+        metrics::gauge!(COST_GAUGE).set(all.usage.cost_usd().unwrap_or_default());
+        if let Some(cap) = cap_usd {
+            metrics::gauge!(CAP_GAUGE).set(*cap);
+        }
+        if let Some(watcher) = &self.plan.batch.watcher {
+            watcher(&BatchReport(self.record.summary.clone()));
+        }
+        self.record.save(&**self.runtime.keyed()).await
+    }
+
+    async fn open(&mut self, earlier: Option<BatchRecord>) -> Result<Option<Trajectories>> {
+        let (plan, seal) = (self.plan.clone(), earlier.as_ref().and_then(|it| it.seal));
+        let (batch, mut notes) = (&plan.batch, plan.table.notes.clone());
+        let replaced = match earlier {
+            Some(earlier) => self.take_up(earlier, &mut notes).await?,
+            None => None,
+        };
+        let record = &mut self.record;
+        record.key = batch.key.clone();
+        record.fingerprint = fingerprint(&batch.workflow);
+        record.canary_fingerprint = batch.canary.as_ref().map(|it| fingerprint(&it.workflow));
+        if let (None, Some(cap)) = (batch.cap, record.cap) {
+            notes.push(format!("the batch keeps its cap of {cap}"));
+        }
+        record.cap = batch.cap.or(record.cap);
+        record.seal = None;
+        record.summary = self.summarise().await?;
+        self.record.summary.notes = notes;
+
+        let (path, out) = (batch.trajectories.clone(), self.output.path().to_owned());
+        let roster = plan.roster.clone();
+        let trajectories =
+            blocking(move || path.map(|path| Trajectories::open(&path, &out, roster)).transpose());
+        let trajectories = trajectories.await?;
+        let draft = self.output.draft(&plan).await?;
+        let draft = self.output.check_is_replaceable(draft, seal).await?;
+        let jobs = batch.workflows().map(|workflow| plan.job(workflow, &self.record.id)).collect();
+        let spent = self.record.summary.all.usage.cost().unwrap_or(Money::ZERO);
+        self.runner.begin(Terms { jobs, cap: self.record.cap, spent }).await?;
+
+        self.publish().await?;
+        self.output.replace(draft)?;
+        if let Some(replaced) = replaced {
+            replaced.rows(&self.runtime).forget(self.runner.journals()).await?;
+        }
+        Ok(trajectories)
+    }
+
+    /// Continues the batch that last wrote to this output, or returns it if this one replaces it.
+    async fn take_up(
+        &mut self,
+        earlier: BatchRecord,
+        notes: &mut Vec<String>,
+    ) -> Result<Option<BatchRecord>> {
+        let (batch, states) = (&self.plan.batch, earlier.rows(&self.runtime));
+        if batch.restarts {
+            return Ok(Some(earlier));
+        }
+        let is_gone = !self.output.path().exists();
+        let recalled = recall(&self.plan, &earlier, &states, self.runner.journals());
+        let recalled = self.stop.run_until_cancelled(recalled).await;
+        match recalled.ok_or_else(|| Error::failed("interrupted while reading the batch"))?? {
+            Ok(()) => {
+                notes.extend(is_gone.then(|| {
+                    format!(
+                        "{} was gone, and is written again from what the batch had done. To pay \
+                         for every row again, use --restart",
+                        batch.out.display()
+                    )
+                }));
+                self.record = earlier;
+                Ok(None)
+            }
+            // Whoever deletes the output and changes the work means to start again.
+            Err(_) if is_gone => self.plan.roster.clear_states().map(|()| Some(earlier)),
+            Err(change) => Err(Error::invalid(change)),
+        }
+    }
+
+    /// `fed` says what stopped the batch early, if anything did.
+    async fn close(
+        &mut self,
+        fed: Result<Option<Status>>,
+        trajectories: Option<Trajectories>,
+    ) -> Result<BatchReport> {
+        let draft = self.output.draft(&self.plan).await?;
+        self.record.seal = Some(self.output.replace(draft)?);
+        let mut summary = self.summarise().await?;
+        summary.notes = std::mem::take(&mut self.record.summary.notes);
+        summary.conclude(fed);
+        if let Some(trajectories) = trajectories {
+            let written = trajectories.write(self.runner.journals());
+            match self.stop.run_until_cancelled(written).await {
+                Some(written) => written?,
+                None => summary.status = Status::Interrupted,
+            }
+        }
+        self.record.summary = summary.clone();
+        self.publish().await?;
+        Ok(BatchReport(summary))
+    }
+
+    async fn summarise(&self) -> Result<Summary> {
+        let (plan, cap) = (self.plan.clone(), self.record.cap);
+        blocking(move || Summary::of(&plan, cap)).await
+    }
+}
+
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(Error::failed)?
+}

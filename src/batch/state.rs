@@ -1,0 +1,157 @@
+//! What is kept of each row that has begun. This is a stored format.
+//!
+//! It is written before the row's run can spend anything, so no spending is ever forgotten. For a
+//! completed row it is final, and outlives the run's journal; for any other, the journal is asked.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::canary::Arm;
+use crate::{
+    runtime::Outcome,
+    store::Calls,
+    types::{Obstacle, Status, Usage, digest},
+    workflow::Shape,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RowState {
+    /// `None` for a row that could not be read.
+    pub run: Option<RowRun>,
+    pub status: Status,
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub output: Value,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub obstacle: Option<Obstacle>,
+    /// Of all the runs that the row has had.
+    pub usage: Usage,
+    #[serde(default)]
+    pub worked_ms: u64,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tools: BTreeMap<String, Calls>,
+    /// The ids of the decisions that it waits for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pending: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RowRun {
+    pub id: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    pub arm: Arm,
+    /// Of the workflow that it runs.
+    pub fingerprint: String,
+    pub inputs: InputDigests,
+    /// The runs that a changed workflow has replaced, and what they used.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaced: Option<(u32, Usage)>,
+}
+
+/// One for each input, so that a workflow can gain or lose an input without the rows changing.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct InputDigests(BTreeMap<String, String>);
+
+/// A row's status as the batch counts it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// Not begun, or stopped through no fault of its own.
+    Pending,
+    Running,
+    Completed,
+    Failed,
+    Waiting,
+}
+
+impl RowState {
+    pub fn unreadable(flaw: String) -> Self {
+        Self { error: Some(flaw), ..Self::new(None, Status::Failed) }
+    }
+
+    pub fn begun(run: RowRun) -> Self {
+        Self { usage: run.earlier_usage(), ..Self::new(Some(run), Status::Running) }
+    }
+
+    pub fn after(run: RowRun, outcome: &Outcome) -> Self {
+        let mut usage = run.earlier_usage();
+        usage += outcome.usage();
+        let status = match (outcome.status(), outcome.obstacle) {
+            (Status::Running, _) | (_, Some(Obstacle::NoCredit | Obstacle::Storage)) => {
+                Status::Interrupted
+            }
+            (status, _) => status,
+        };
+        Self {
+            run: Some(run),
+            status,
+            output: if status == Status::Interrupted {
+                Value::Null
+            } else {
+                outcome.output().clone()
+            },
+            error: outcome.error().map(String::from),
+            obstacle: outcome.obstacle,
+            usage,
+            worked_ms: outcome.effort.worked.as_millis() as u64,
+            tools: outcome.effort.tools.clone(),
+            pending: outcome.pending().iter().map(|pending| pending.id().into()).collect(),
+        }
+    }
+
+    pub fn with_status(self, status: Status) -> Self {
+        Self { status, ..self }
+    }
+
+    pub fn standing(&self) -> Standing {
+        match self.status {
+            Status::Running => Standing::Running,
+            Status::Completed | Status::Skipped => Standing::Completed,
+            Status::Waiting => Standing::Waiting,
+            Status::Pending | Status::Interrupted => Standing::Pending,
+            _ if self.obstacle.is_some() => Standing::Pending,
+            Status::Exhausted | Status::Failed | Status::Cancelled => Standing::Failed,
+        }
+    }
+
+    fn new(run: Option<RowRun>, status: Status) -> Self {
+        let (output, error, obstacle, usage, worked_ms, tools, pending) = Default::default();
+        Self { run, status, output, error, obstacle, usage, worked_ms, tools, pending }
+    }
+}
+
+impl RowRun {
+    fn earlier_usage(&self) -> Usage {
+        self.replaced.map(|(_, usage)| usage).unwrap_or_default()
+    }
+}
+
+impl InputDigests {
+    pub fn of(inputs: &Map<String, Value>, shape: &Shape) -> Self {
+        let digest_of = |name: &str| {
+            let text = match inputs.get(name).cloned().unwrap_or_default() {
+                Value::Null => String::new(),
+                Value::String(text) => text,
+                // 2 and 2.0 are one number.
+                Value::Number(number) if number.is_f64() => {
+                    number.as_f64().unwrap_or_default().to_string()
+                }
+                mut other => {
+                    other.sort_all_objects();
+                    other.to_string()
+                }
+            };
+            digest([text])[..12].to_string()
+        };
+        Self(shape.fields().map(|field| (field.name.into(), digest_of(field.name))).collect())
+    }
+
+    /// The name of an input that both have, and that differs.
+    pub fn difference(&self, other: &Self) -> Option<&str> {
+        let differs = |(name, own): &(&String, _)| other.0.get(*name).is_some_and(|it| it != *own);
+        self.0.iter().find(differs).map(|(name, _)| name.as_str())
+    }
+}

@@ -1,0 +1,139 @@
+//! `batch`: a workflow over the rows of a table.
+
+mod bar;
+mod summary;
+
+use std::{path::PathBuf, pin::pin, sync::Arc};
+
+use clap::{Args, builder::RangedU64ValueParser};
+use tokio_util::sync::CancellationToken;
+
+use self::bar::Bar;
+use super::{exit::Exit, metrics::MetricsArgs, print, run::dollars, signals::Signals};
+use crate::{
+    batch::{Batch, BatchReport, CanaryFlag, DEFAULT_CONCURRENCY, runner::Local},
+    runtime::{Runtime, Workflow},
+    types::{Money, Result, Status},
+};
+
+#[derive(Args)]
+pub struct BatchArgs {
+    /// The workflow, in YAML or JSON
+    file: PathBuf,
+    /// The table: CSV, TSV, JSON Lines, a JSON array or .xlsx
+    rows: PathBuf,
+    /// Where the results go: a table if it ends in .csv, else JSON Lines. The same file again
+    /// continues the batch
+    #[arg(long, short, value_name = "OUT")]
+    out: PathBuf,
+    /// Know each row by this column, and not by its position
+    #[arg(long, value_name = "COLUMN")]
+    key: Option<String>,
+    /// How many rows run at once
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_CONCURRENCY)]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    concurrency: usize,
+    /// Run only the first N rows, and project the cost of them all
+    #[arg(long, value_name = "N")]
+    limit: Option<u64>,
+    /// Cap the cost of the whole batch, across restarts, in dollars
+    #[arg(long, value_name = "USD", value_parser = dollars)]
+    max_cost: Option<Money>,
+    /// Also take up the rows that failed or ran out of their own budget
+    #[arg(long)]
+    retry_failed: bool,
+    /// Go on with a changed workflow, keeping the completed rows
+    #[arg(long)]
+    accept_changes: bool,
+    /// Forget what this batch has done, and run every row again
+    #[arg(long, conflicts_with_all = ["retry_failed", "accept_changes"])]
+    restart: bool,
+    /// Write each conversation to this file, as a ShareGPT line
+    #[arg(long, value_name = "PATH")]
+    trajectories: Option<PathBuf>,
+    /// Send a share of the rows to another workflow, and compare the two
+    #[arg(long, value_name = "FILE=PERCENT")]
+    canary: Option<CanaryFlag>,
+    /// The default model: `provider/name`, `local`, or a name under `models`
+    #[arg(long, value_name = "MODEL")]
+    model: Option<String>,
+    /// Where commands run and file tools work [default: the current directory]
+    #[arg(long, value_name = "DIR")]
+    workdir: Option<PathBuf>,
+    /// Print the summary as one JSON object
+    #[arg(long)]
+    json: bool,
+    /// Show no progress, and no summary unless something is left to do
+    #[arg(long, short)]
+    quiet: bool,
+    #[command(flatten)]
+    metrics: MetricsArgs,
+}
+
+pub async fn batch(args: BatchArgs) -> Result<Exit> {
+    let mut signals = Signals::listen()?;
+    let bar = Arc::new(Bar::new(args.quiet));
+    let batch = args.batch()?.watch({
+        let bar = bar.clone();
+        move |report| bar.show(&report.0)
+    });
+    let runtime = Runtime::new().await?;
+    args.metrics.start(&runtime).await?;
+    let listener = bar.clone();
+    let runner = Local::new(runtime.clone(), Some(Box::new(move |event| listener.hear(event))));
+
+    let (stop, mut signalled) = (CancellationToken::new(), None);
+    let mut work = pin!(batch.run_on(&runtime, Arc::new(runner), stop.clone()));
+    let report = loop {
+        tokio::select! {
+            report = &mut work => break report,
+            signal = signals.next() => {
+                signalled.get_or_insert(signal);
+                stop.cancel();
+            }
+        }
+    };
+    bar.end();
+    runtime.shutdown().await;
+    let report = match (report, signalled) {
+        (Err(error), Some(signal)) => {
+            print::note(format!("{error}. The same command continues the batch"));
+            return Ok(signal);
+        }
+        (report, _) => report?,
+    };
+    if args.json {
+        print::json(&report)?;
+    }
+    if report.status() != Status::Completed || !args.quiet {
+        summary::explain(&report.0, &args.out);
+    }
+    Ok(signalled.filter(|_| report.status() == Status::Interrupted).unwrap_or(exit(&report)))
+}
+
+impl BatchArgs {
+    fn batch(&self) -> Result<Batch> {
+        let batch = Batch::new(Workflow::load(&self.file)?, &self.rows, &self.out);
+        Ok(Batch {
+            key: self.key.clone(),
+            concurrency: self.concurrency,
+            limit: self.limit,
+            cap: self.max_cost,
+            retries_failed: self.retry_failed,
+            accepts_changes: self.accept_changes,
+            restarts: self.restart,
+            trajectories: self.trajectories.clone(),
+            canary: self.canary.as_ref().map(CanaryFlag::load).transpose()?,
+            workdir: self.workdir.clone(),
+            model_name: self.model.clone(),
+            ..batch
+        })
+    }
+}
+
+fn exit(report: &BatchReport) -> Exit {
+    match report.status() {
+        Status::Failed if report.error().is_none() => Exit::RowsFailed,
+        status => Exit::of(status),
+    }
+}

@@ -1,0 +1,89 @@
+//! What a person is told when a batch ends.
+
+use std::path::Path;
+
+use crate::{
+    batch::report::{Side, Summary},
+    cli::print,
+    types::{Money, Status},
+};
+
+const CAUSES_SHOWN: usize = 10;
+const CAUSE_CHARS: usize = 200;
+
+pub fn explain(summary: &Summary, out: &Path) {
+    let counts = summary.all.by_status().into_iter().filter(|(_, count)| *count > 0);
+    let counts: String = counts.map(|(status, count)| format!(", {count} {status}")).collect();
+    print::note(format!("{}: {}{counts}", out.display(), print::count(summary.all.rows, "row")));
+    print::note(format!("used {}", print::usage(summary.all.usage)));
+    if let Some(projected) = summary.projected {
+        let rows = summary.all.rows;
+        print::note(format!("projected for all {rows} rows: {}", print::usage(projected)));
+    }
+    failures(summary);
+    for (tool, calls) in &summary.tools {
+        let share = (calls.calls - calls.failed) as f64 / calls.calls as f64 * 100.0;
+        // Rounded down, so that 100% means no failure.
+        let (share, calls) = ((share * 10.0).floor() / 10.0, print::count(calls.calls, "call"));
+        print::note(format!("tool {}: {share}% of {calls} succeeded", print::brief(tool, 64)));
+    }
+    if !summary.arms.is_empty() {
+        let heading =
+            ["", "WORKFLOW", "ROWS", "COMPLETED", "FAILED", "TOKENS/ROW", "COST/ROW", "TIME/ROW"];
+        let rows =
+            std::iter::once(heading.map(String::from).into()).chain(summary.arms.iter().map(side));
+        print::note(print::aligned(&rows.collect::<Vec<_>>()));
+    }
+    advise(summary);
+}
+
+fn failures(Summary { failures, all, .. }: &Summary) {
+    let shown = &failures[..failures.len().min(CAUSES_SHOWN)];
+    for cause in shown {
+        let (rows, error) =
+            (print::count(cause.rows, "row"), print::brief(&cause.error, CAUSE_CHARS));
+        print::note(format!("{rows} failed like row {}: {error}", cause.first_row));
+    }
+    if let others @ 1.. = all.failed.saturating_sub(shown.iter().map(|cause| cause.rows).sum()) {
+        print::note(format!("{} failed for other reasons", print::count(others, "row")));
+    }
+}
+
+fn side(Side { arm, workflow, tally, worked_ms }: &Side) -> Vec<String> {
+    let rows = tally.rows.max(1);
+    let cost = tally.usage.cost().map(|cost| Money::from_nanos(cost.nanos() / rows).dollars());
+    vec![
+        arm.as_str().into(),
+        print::one_line(workflow).into(),
+        tally.rows.to_string(),
+        format!("{} ({:.1}%)", tally.completed, tally.completed as f64 / rows as f64 * 100.0),
+        tally.failed.to_string(),
+        (tally.usage.total_tokens() / rows).to_string(),
+        cost.map_or("-".into(), |cost| format!("${cost:.6}")),
+        format!("{:.2}s", *worked_ms as f64 / rows as f64 / 1000.0),
+    ]
+}
+
+fn advise(summary: &Summary) {
+    if summary.all.waiting > 0 {
+        print::note(
+            "See what the rows wait for with: petasos pending. Then run the same command again",
+        );
+    }
+    match (summary.status, &summary.error) {
+        (_, Some(error)) => print::note(format!(
+            "error: {error}\nOnce that is mended, the same command continues the batch"
+        )),
+        (Status::Exhausted, _) => print::note(format!(
+            "Another request could pass the cap of ${}. Continue with a larger --max-cost",
+            summary.cap_usd.unwrap_or_default()
+        )),
+        (Status::Interrupted, _) => {
+            print::note("Interrupted. To resume, run the same command again")
+        }
+        (Status::Failed, _) => {
+            print::note("Mend what is wrong, then run the same command with --retry-failed");
+        }
+        _ => {}
+    }
+}
