@@ -32,6 +32,8 @@ mod budget;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+#[cfg(feature = "nats")]
+mod fleet;
 mod model;
 mod policy;
 mod runtime;

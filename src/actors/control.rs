@@ -1,6 +1,9 @@
 //! Stopping a run from outside or from deep within.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{
+    Arc, OnceLock,
+    atomic::{AtomicBool, Ordering},
+};
 
 use tokio_util::sync::CancellationToken;
 
@@ -12,6 +15,7 @@ pub struct Control(Arc<Signals>);
 #[derive(Default)]
 struct Signals {
     ending: OnceLock<Ending>,
+    is_winding_down: AtomicBool,
     halted: CancellationToken,
     stopped: CancellationToken,
 }
@@ -21,6 +25,16 @@ impl Control {
     pub fn halt(&self, ending: Ending) {
         self.0.ending.get_or_init(|| ending);
         self.0.halted.cancel();
+    }
+
+    /// Lets the requests and calls under way end, and interrupts the run before its next request.
+    #[cfg(feature = "nats")]
+    pub fn wind_down(&self) {
+        self.0.is_winding_down.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn is_winding_down(&self) -> bool {
+        self.0.is_winding_down.load(Ordering::Relaxed)
     }
 
     /// Waits until the run has recorded its end and given up its claim.

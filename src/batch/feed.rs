@@ -25,6 +25,8 @@ const WAITING_ROWS_PER_LOOK: usize = 32;
 pub struct Feed<'a> {
     session: &'a mut Session,
     flying: JoinSet<(Entry, RowState, Result<()>)>,
+    /// How many rows may be in flight.
+    window: usize,
     /// The last row that was looked at to be run, and the last for decisions.
     passed: u64,
     asked: u64,
@@ -47,7 +49,10 @@ impl<'a> Feed<'a> {
     pub fn new(session: &'a mut Session) -> Self {
         let stop_rows = session.stop.child_token();
         let (flying, passed, asked, decided, halt) = Default::default();
-        Self { session, flying, passed, asked, decided, halt, stop_rows }
+        let (batch, rows) = (&session.plan.batch, session.plan.rows.max(1));
+        let row_bytes = batch.rows.metadata().map_or(0, |file| file.len()) / rows;
+        let window = session.runner.window(batch.concurrency, row_bytes);
+        Self { session, flying, window, passed, asked, decided, halt, stop_rows }
     }
 
     /// Runs every row that is due, and says what stopped that early, if anything did.
@@ -98,7 +103,7 @@ impl<'a> Feed<'a> {
 
     fn fill(&mut self) -> Result<()> {
         let plan = self.session.plan.clone();
-        while self.halt.is_none() && self.flying.len() < plan.batch.concurrency {
+        while self.halt.is_none() && self.flying.len() < self.window {
             if self.stop_rows.is_cancelled() {
                 self.halt = Some(Ok(Status::Interrupted));
             } else if let Some(entry) = self.decided.pop_front() {
@@ -117,7 +122,7 @@ impl<'a> Feed<'a> {
 
     fn launch(&mut self, mut entry: Entry) -> Result<()> {
         let Session { plan, record, runtime, runner, .. } = &*self.session;
-        let assigned = plan.assign(&entry, &record.id);
+        let assigned = plan.assign(&entry, record);
         let state = match (&assigned, &entry.state) {
             (Err(flaw), _) => RowState::unreadable(flaw.clone()),
             (Ok((run, _)), Some(state)) if state.run.as_ref() == Some(run) => {
@@ -131,9 +136,11 @@ impl<'a> Feed<'a> {
         let flight = Flight { states, runner, stop: self.stop_rows.clone(), entry };
         self.flying.spawn(async move {
             let mut state = state;
+            let had_begun =
+                earlier.as_ref().is_some_and(|it| it.run == state.run && it.has_begun());
             let result = flight.fly(&mut state, earlier, assigned.ok()).await;
             if state.status == Status::Running {
-                state.status = Status::Interrupted;
+                state.status = if had_begun { Status::Interrupted } else { Status::Pending };
             }
             (flight.entry, state, result)
         });

@@ -6,6 +6,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Batch,
     canary::Arm,
+    record::BatchRecord,
     roster::{Entry, Roster},
     rows::{self, Columns, DecimalMarks, Halt, Row, Table, Wanted},
     state::{InputDigests, RowRun, RowState, Standing},
@@ -83,7 +84,8 @@ impl Plan {
     }
 
     /// The run that a due row takes up or begins, and its job. The error says why it can have none.
-    pub fn assign(&self, entry: &Entry, batch_id: &str) -> Result<(RowRun, Job), String> {
+    pub fn assign(&self, entry: &Entry, record: &BatchRecord) -> Result<(RowRun, Job), String> {
+        let batch_id = &record.id;
         let earlier = entry.state.as_ref().and_then(|state| Some((state, state.run.as_ref()?)));
         let current = earlier.map(|(_, run)| run).filter(|run| self.is_current(run));
         let arm = current.map_or_else(|| self.arm_of(entry), |run| run.arm);
@@ -98,6 +100,7 @@ impl Plan {
                 id: format!("{batch_id}-{}{again}", entry.name),
                 key: entry.key.clone(),
                 arm,
+                site: record.site.clone(),
                 fingerprint: fingerprint(workflow),
                 inputs: InputDigests::of(&given, inputs(workflow)),
                 replaced,
@@ -118,7 +121,7 @@ impl Plan {
         Some(format!("{} {}: `{changed}` is not what it was", self.table.unit, entry.row.line))
     }
 
-    fn is_current(&self, run: &RowRun) -> bool {
+    pub fn is_current(&self, run: &RowRun) -> bool {
         self.workflow(run.arm).is_some_and(|workflow| fingerprint(workflow) == run.fingerprint)
     }
 

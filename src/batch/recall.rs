@@ -33,7 +33,7 @@ pub async fn recall(
                 (None, None) => continue,
                 // A row that never ran may have been mended.
                 (Some(entry), None) => {
-                    if let Err(flaw) = plan.assign(&entry, &record.id) {
+                    if let Err(flaw) = plan.assign(&entry, record) {
                         plan.roster.set_state(entry.number, &RowState::unreadable(flaw))?;
                     }
                     continue;
@@ -58,7 +58,21 @@ pub async fn recall(
                     plan.batch.out.display()
                 )));
             }
-            entry.map_or(Ok(()), |entry| plan.roster.set_state(entry.number, &state))?;
+            let Some(mut entry) = entry else { continue };
+            plan.roster.set_state(entry.number, &state)?;
+            let is_elsewhere = run.site != record.site && plan.is_current(run);
+            let place = match run.site {
+                Some(_) => "in a fleet that this command does not name, or that has let it expire",
+                None => "in this home, without --nats",
+            };
+            entry.state = Some(state);
+            if is_elsewhere && plan.is_due(&entry) {
+                return Ok(Err(format!(
+                    "row {} began {place}. Beginning it again could repeat its effects. Continue \
+                     it where it began, {START_OVER}",
+                    entry.number
+                )));
+            }
         }
     }
 }
@@ -99,7 +113,7 @@ async fn refresh(
     let fresh = match journals.outcome(&run.id).await {
         Ok(outcome) => RowState::after(run, &outcome),
         Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
-        Err(_) if state.status == Status::Running => state.clone().with_status(Status::Interrupted),
+        Err(_) if state.status == Status::Running => state.clone().with_status(Status::Pending),
         Err(_) => state.clone(),
     };
     if fresh != state {

@@ -30,6 +30,9 @@ pub struct BatchRecord {
     /// Absolute.
     pub out: String,
     pub key: Option<String>,
+    /// Where the journals of this start are; `None` for the home.
+    #[serde(skip)]
+    pub site: Option<String>,
     pub fingerprint: String,
     pub canary_fingerprint: Option<String>,
     pub cap: Option<Money>,
@@ -61,6 +64,7 @@ impl BatchRecord {
             id: format!("{}{:08x}", family(out), fastrand::u32(..)),
             out: out.to_string_lossy().into(),
             key,
+            site: None,
             fingerprint,
             canary_fingerprint,
             cap,

@@ -24,6 +24,22 @@ pub trait Runner: Send + Sync {
     /// The runtime whose store has the rows' journals and decisions.
     fn journals(&self) -> &Runtime;
 
+    /// How many rows to have in flight, given their mean size.
+    fn window(&self, asked: usize, _row_bytes: u64) -> usize {
+        asked
+    }
+
+    /// Names the place where a batch's journals are; `None` for the home. A row can be taken up
+    /// only where it began.
+    fn site<'a>(&'a self, _batch: &'a str) -> BoxFuture<'a, Result<Option<String>>> {
+        std::future::ready(Ok(None)).boxed()
+    }
+
+    /// Waits until nothing that an earlier start left running can spend any more.
+    fn halt<'a>(&'a self, _batch: &'a str) -> BoxFuture<'a, Result<()>> {
+        std::future::ready(Ok(())).boxed()
+    }
+
     /// Called once, before any row and before anything is written. An error refuses the batch.
     fn begin(&self, terms: Terms) -> BoxFuture<'_, Result<()>>;
 
@@ -38,6 +54,11 @@ pub struct Terms {
     pub cap: Option<Money>,
     /// By all the rows so far, as their journals tell it.
     pub spent: Money,
+    #[cfg_attr(not(feature = "nats"), expect(dead_code))]
+    pub retries_failed: bool,
+    /// The id of the batch that wrote to this output before, if this one starts afresh.
+    #[cfg_attr(not(feature = "nats"), expect(dead_code))]
+    pub replaces: Option<String>,
 }
 
 type Listener = Box<dyn Fn(&Event) + Send + Sync>;
@@ -78,7 +99,7 @@ impl Runner for Local {
         &self.runtime
     }
 
-    fn begin(&self, Terms { jobs, cap, spent }: Terms) -> BoxFuture<'_, Result<()>> {
+    fn begin(&self, Terms { jobs, cap, spent, .. }: Terms) -> BoxFuture<'_, Result<()>> {
         let shared_cap = cap.map(|cap| self.cap.get_or_init(|| Arc::new(Cap::new(cap - spent))));
         let check = |job| self.runtime.check(&Job { shared_cap: shared_cap.cloned(), ..job });
         std::future::ready(jobs.into_iter().try_for_each(check)).boxed()

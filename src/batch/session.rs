@@ -87,6 +87,7 @@ impl Session {
             Some(earlier) => self.take_up(earlier, &mut notes).await?,
             None => None,
         };
+        self.record.site = self.runner.site(&self.record.id).await?;
         let record = &mut self.record;
         record.key = batch.key.clone();
         record.fingerprint = fingerprint(&batch.workflow);
@@ -108,7 +109,9 @@ impl Session {
         let draft = self.output.check_is_replaceable(draft, seal).await?;
         let jobs = batch.workflows().map(|workflow| plan.job(workflow, &self.record.id)).collect();
         let spent = self.record.summary.all.usage.cost().unwrap_or(Money::ZERO);
-        self.runner.begin(Terms { jobs, cap: self.record.cap, spent }).await?;
+        let (cap, retries_failed) = (self.record.cap, batch.retries_failed);
+        let replaces = replaced.as_ref().map(|replaced| replaced.id.clone());
+        self.runner.begin(Terms { jobs, cap, spent, retries_failed, replaces }).await?;
 
         self.publish().await?;
         self.output.replace(draft)?;
@@ -121,12 +124,17 @@ impl Session {
     /// Continues the batch that last wrote to this output, or returns it if this one replaces it.
     async fn take_up(
         &mut self,
-        earlier: BatchRecord,
+        mut earlier: BatchRecord,
         notes: &mut Vec<String>,
     ) -> Result<Option<BatchRecord>> {
         let (batch, states) = (&self.plan.batch, earlier.rows(&self.runtime));
         if batch.restarts {
             return Ok(Some(earlier));
+        }
+        earlier.site = self.runner.site(&earlier.id).await?;
+        if earlier.cap.is_none() && batch.cap.is_some() {
+            // Rows that run without a cap must stop, so that all they have spent is counted.
+            self.stop.run_until_cancelled(self.runner.halt(&earlier.id)).await.transpose()?;
         }
         let is_gone = !self.output.path().exists();
         let recalled = recall(&self.plan, &earlier, &states, self.runner.journals());

@@ -44,6 +44,9 @@ pub struct RowRun {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
     pub arm: Arm,
+    /// Where its journal is; `None` for the home.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub site: Option<String>,
     /// Of the workflow that it runs.
     pub fingerprint: String,
     pub inputs: InputDigests,
@@ -104,6 +107,11 @@ impl RowState {
 
     pub fn with_status(self, status: Status) -> Self {
         Self { status, ..self }
+    }
+
+    /// False for a row that was only queued, as far as is known.
+    pub fn has_begun(&self) -> bool {
+        self.status != Status::Pending
     }
 
     pub fn standing(&self) -> Standing {

@@ -10,6 +10,7 @@ mod import;
 mod logging;
 mod memory;
 mod metrics;
+mod nats;
 mod people;
 mod print;
 mod progress;
@@ -17,6 +18,8 @@ mod run;
 mod runs;
 mod show;
 mod signals;
+#[cfg(feature = "nats")]
+mod worker;
 
 use std::{process::ExitCode, time::Duration};
 
@@ -49,6 +52,9 @@ enum Command {
     Resume(run::ResumeArgs),
     /// Run a workflow for each row of a table, or continue such a batch
     Batch(batch::BatchArgs),
+    /// Run the rows that batches submit to a fleet
+    #[cfg(feature = "nats")]
+    Worker(worker::WorkerArgs),
     /// List the decisions that runs wait for
     Pending(people::PendingArgs),
     /// Let a call or a step go ahead
@@ -110,6 +116,8 @@ async fn dispatch(command: Command) -> Result<Exit> {
         Command::Chat(args) => chat::chat(args).await,
         Command::Resume(args) => run::resume(args).await,
         Command::Batch(args) => batch::batch(args).await,
+        #[cfg(feature = "nats")]
+        Command::Worker(args) => worker::worker(args).await,
         Command::Pending(args) => people::pending(args).await,
         Command::Approve(args) => people::approve(args).await,
         Command::Reject(args) => people::reject(args).await,

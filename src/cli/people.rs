@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 
 use clap::Args;
 
-use super::{exit::Exit, print};
+use super::{exit::Exit, nats::NatsArgs, print};
 use crate::{
     runtime::Runtime,
     types::{Decision, Error, ErrorKind, Pending, PendingKind, Result},
@@ -18,6 +18,8 @@ pub struct PendingArgs {
     /// Print a JSON list
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    nats: NatsArgs,
 }
 
 #[derive(Args)]
@@ -34,6 +36,8 @@ struct Target {
 pub struct ApproveArgs {
     #[command(flatten)]
     target: Target,
+    #[command(flatten)]
+    nats: NatsArgs,
 }
 
 #[derive(Args)]
@@ -43,6 +47,8 @@ pub struct RejectArgs {
     /// The reason, which the model is told
     #[arg(long, short, value_name = "WHY")]
     message: Option<String>,
+    #[command(flatten)]
+    nats: NatsArgs,
 }
 
 #[derive(Args)]
@@ -54,6 +60,8 @@ pub struct AnswerArgs {
     /// In place of an id: all of this run's questions
     #[arg(long, value_name = "RUN")]
     run: Option<String>,
+    #[command(flatten)]
+    nats: NatsArgs,
 }
 
 #[derive(Args)]
@@ -67,10 +75,12 @@ pub struct ResolveArgs {
     /// It did not happen: run it again
     #[arg(long, group = "verdict")]
     not_done: bool,
+    #[command(flatten)]
+    nats: NatsArgs,
 }
 
 pub async fn pending(args: PendingArgs) -> Result<Exit> {
-    let mut pending = Runtime::new().await?.pending().await?;
+    let mut pending = args.nats.runtime().await?.pending().await?;
     pending.retain(|it| args.run.as_ref().is_none_or(|run| run == it.run_id()));
     if args.json {
         print::json(&pending)?;
@@ -89,29 +99,29 @@ pub async fn pending(args: PendingArgs) -> Result<Exit> {
 }
 
 pub async fn approve(args: ApproveArgs) -> Result<Exit> {
-    decide(args.target, Decision::Approve).await
+    decide(&args.nats, args.target, Decision::Approve).await
 }
 
 pub async fn reject(args: RejectArgs) -> Result<Exit> {
-    decide(args.target, Decision::Reject(args.message.unwrap_or_default())).await
+    decide(&args.nats, args.target, Decision::Reject(args.message.unwrap_or_default())).await
 }
 
-pub async fn answer(AnswerArgs { mut words, run }: AnswerArgs) -> Result<Exit> {
+pub async fn answer(AnswerArgs { mut words, run, nats }: AnswerArgs) -> Result<Exit> {
     let (text, id) = (words.pop().unwrap_or_default(), words.pop());
     if id.is_some() == run.is_some() {
         return Err(Error::invalid(
             "write `petasos answer ID TEXT`, or `petasos answer --run RUN TEXT`",
         ));
     }
-    decide(Target { id, run }, Decision::Answer(text)).await
+    decide(&nats, Target { id, run }, Decision::Answer(text)).await
 }
 
 pub async fn resolve(args: ResolveArgs) -> Result<Exit> {
-    decide(args.target, args.done.map_or(Decision::NotDone, Decision::Done)).await
+    decide(&args.nats, args.target, args.done.map_or(Decision::NotDone, Decision::Done)).await
 }
 
-async fn decide(target: Target, decision: Decision) -> Result<Exit> {
-    let runtime = Runtime::new().await?;
+async fn decide(nats: &NatsArgs, target: Target, decision: Decision) -> Result<Exit> {
+    let runtime = nats.runtime().await?;
     let mut ids = Vec::from_iter(target.id);
     if let Some(run) = &target.run {
         let fits = |pending: &Pending| pending.run_id() == run && pending.kind().accepts(&decision);
@@ -124,10 +134,13 @@ async fn decide(target: Target, decision: Decision) -> Result<Exit> {
     }
     for id in ids {
         for settled in runtime.decide(&id, decision.clone()).await? {
-            let run = print::shell_word(settled.run_id());
-            print::note(format!(
-                "Recorded for {id}. Unless the run is at work, continue with: petasos resume {run}"
-            ));
+            let next = match nats.is_given() {
+                true => "start its batch again".into(),
+                false => {
+                    format!("continue with: petasos resume {}", print::shell_word(settled.run_id()))
+                }
+            };
+            print::note(format!("Recorded for {id}. Unless the run is at work, {next}"));
         }
     }
     Ok(Exit::Completed)

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::{exit::Exit, print, run::duration};
+use super::{exit::Exit, nats::NatsArgs, print, run::duration};
+#[cfg(feature = "nats")]
+use crate::{fleet, store::jetstream::Role};
 use crate::{
     runtime::{RunSummary, Runtime},
     types::Result,
@@ -22,8 +24,10 @@ pub struct RunsArgs {
 
 #[derive(Args)]
 pub struct CancelArgs {
-    /// The run's id
+    /// The run's id; or with --nats a batch's, to stop the workers' work on it
     run: String,
+    #[command(flatten)]
+    nats: NatsArgs,
 }
 
 #[derive(Args)]
@@ -31,6 +35,8 @@ pub struct PruneArgs {
     /// How long ago a run must have stopped, such as `12h` or `30d`
     #[arg(long, value_name = "AGE", value_parser = duration)]
     older_than: Duration,
+    #[command(flatten)]
+    nats: NatsArgs,
 }
 
 pub async fn list(args: RunsArgs) -> Result<Exit> {
@@ -50,13 +56,30 @@ pub async fn list(args: RunsArgs) -> Result<Exit> {
 }
 
 pub async fn cancel(args: CancelArgs) -> Result<Exit> {
-    Runtime::new().await?.cancel(&args.run).await?;
+    #[cfg(feature = "nats")]
+    if let Some((runtime, store)) = args.nats.connect(Role::Visitor).await? {
+        if fleet::withdraw(&store, &args.run).await?.is_some() {
+            print::note(format!("Stopped batch {}. Starting it again continues it.", args.run));
+        } else {
+            runtime.cancel(&args.run).await?;
+            print::note(format!("Cancelled run {}.", args.run));
+        }
+        return Ok(Exit::Completed);
+    }
+    args.nats.runtime().await?.cancel(&args.run).await?;
     print::note(format!("Cancelled run {}.", args.run));
     Ok(Exit::Completed)
 }
 
 pub async fn prune(args: PruneArgs) -> Result<Exit> {
-    let runtime = Runtime::new().await?;
+    #[cfg(feature = "nats")]
+    if let Some((runtime, store)) = args.nats.connect(Role::Visitor).await? {
+        let pruned = fleet::prune(&store, args.older_than).await?;
+        runtime.prune(args.older_than).await?;
+        print::note(format!("Deleted the rows of {pruned} of the finished batches."));
+        return Ok(Exit::Completed);
+    }
+    let runtime = args.nats.runtime().await?;
     if let batches @ 1.. = crate::batch::record::prune(&runtime, args.older_than).await? {
         print::note(format!("Batches forgotten, as their output is gone: {batches}."));
     }

@@ -3,10 +3,10 @@
 use clap::Args;
 use serde::Serialize;
 
-use super::{exit::Exit, print};
+use super::{exit::Exit, nats::NatsArgs, print};
 use crate::{
     runtime::{
-        Outcome, Runtime,
+        Outcome,
         replay::{Moment, Node, Replay},
     },
     types::{Event, Result, RunId, clip},
@@ -25,6 +25,8 @@ pub struct ShowArgs {
     /// Show long texts whole, and each agent's system prompt
     #[arg(long)]
     full: bool,
+    #[command(flatten)]
+    nats: NatsArgs,
 }
 
 #[derive(Serialize)]
@@ -35,7 +37,7 @@ struct Shown<'a> {
 }
 
 pub async fn show(args: ShowArgs) -> Result<Exit> {
-    let runtime = Runtime::new().await?;
+    let runtime = args.nats.runtime().await?;
     let outcome = runtime.outcome(&args.run).await?;
     let mut replay = Replay::default();
     for entry in runtime.entries(&RunId::parse(&args.run)?).await? {

@@ -25,6 +25,8 @@ const OPENING_STEP: Duration = Duration::from_millis(150);
 #[derive(Clone, Debug, Default)]
 pub struct Limiter {
     limits: RateLimit,
+    /// How many workers share the configured limits.
+    workers: u32,
     learnt: LearntRate,
     in_flight: u32,
     requests: Meter,
@@ -42,8 +44,6 @@ pub struct Limiter {
 pub struct Ask {
     pub tokens: u64,
     pub since: Instant,
-    /// How many workers share the configured limits.
-    pub workers: u32,
 }
 
 /// A request that has left.
@@ -89,9 +89,14 @@ impl Limiter {
         };
     }
 
+    /// Keeps to one worker's share of the configured limits.
+    pub fn split_among(&mut self, workers: u32) {
+        self.workers = workers;
+    }
+
     /// Every pass must be followed by one [`release`](Self::release).
     pub fn admit(&mut self, ask: Ask, now: Instant) -> Result<Pass, Wait> {
-        let workers = ask.workers.max(1);
+        let workers = self.workers.max(1);
         if self.limits.concurrency.is_some_and(|most| self.in_flight >= (most / workers).max(1)) {
             return Err(Wait::ForRelease);
         }
@@ -105,7 +110,7 @@ impl Limiter {
         let configured = self.limits.rpm.map(|rpm| rpm / 60.0 / f64::from(workers));
         let rate = configured.into_iter().chain(self.learnt.rate(now)).reduce(f64::min);
         self.requests.count(1, rate.map(|rate| due + interval(1.0 / rate)));
-        self.tokens.count(ask.tokens, self.time_for(ask.tokens, ask).map(|time| due + time));
+        self.tokens.count(ask.tokens, self.time_for(ask.tokens).map(|time| due + time));
         self.learnt.sent(now);
         self.in_flight += 1;
         Ok(Pass {
@@ -161,14 +166,14 @@ impl Limiter {
 
     /// Corrects the estimate of a request's tokens.
     fn settle(&mut self, pass: Pass, used: u64) {
-        let times = self.time_for(used, pass.ask).zip(self.time_for(pass.ask.tokens, pass.ask));
+        let times = self.time_for(used).zip(self.time_for(pass.ask.tokens));
         if let (Some((used, reserved)), Some(next)) = (times, self.tokens.next) {
             self.tokens.next = (next + used).checked_sub(reserved);
         }
     }
 
-    fn time_for(&self, tokens: u64, ask: Ask) -> Option<Duration> {
-        let per_second = self.limits.tpm? as f64 / 60.0 / f64::from(ask.workers.max(1));
+    fn time_for(&self, tokens: u64) -> Option<Duration> {
+        let per_second = self.limits.tpm? as f64 / 60.0 / f64::from(self.workers.max(1));
         Some(interval(tokens as f64 / per_second))
     }
 

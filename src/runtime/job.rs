@@ -41,6 +41,30 @@ pub struct Job {
     /// The batch that it is a row of.
     pub(crate) group: Option<String>,
     pub(crate) shared_cap: Option<Arc<dyn SharedCap>>,
+    pub(crate) footing: Footing,
+}
+
+/// What a run that is taken up goes on with.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Footing {
+    /// The workflow and the work directory that it began with.
+    AsBegun,
+    /// The job's own, since it may have begun on another machine. If it has failed, it stays so.
+    #[cfg(feature = "nats")]
+    AsGiven,
+    /// Likewise, but a failure is tried again.
+    #[cfg(feature = "nats")]
+    AsGivenRetrying,
+}
+
+impl Footing {
+    pub(super) fn keeps_failure(self) -> bool {
+        match self {
+            Self::AsBegun => false,
+            #[cfg(feature = "nats")]
+            given => given == Self::AsGiven,
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -160,6 +184,7 @@ impl Job {
             model_name,
             group,
             shared_cap,
+            footing: Footing::AsBegun,
         }
     }
 }

@@ -4,7 +4,11 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::sync::broadcast;
 
-use super::{Job, Run, Runtime, job::Subject, run::Live};
+use super::{
+    Job, Run, Runtime,
+    job::{Footing, Subject},
+    run::Live,
+};
 use crate::{
     actors::{CANCELLATIONS, Control, Launch, Work},
     state::{SharedState, Write},
@@ -39,22 +43,26 @@ impl Runtime {
         let claim = self.claim(&id).await?;
         let progress = Progress::of(&claim.entries);
         let cleared = match (progress.start.clone(), wanted) {
-            (Some(start), wanted) => {
+            (Some(mut start), wanted) => {
                 // A batch compares its rows itself, and lets their workflow be renamed or extended.
                 let wanted = wanted.filter(|it| it.group.is_none() || it.group != start.group);
                 wanted.map_or(Ok(()), |wanted| check_is_same(&id, &start, &wanted))?;
                 let limits = job.budget.0.or(progress.limits);
-                if is_settled(&progress, &limits) {
+                if is_settled(&progress, &limits, job.footing) {
                     return self.stored(id, claim, progress).await;
                 }
-                self.recall(&mut job, &id, &start).await?;
+                if job.footing == Footing::AsBegun {
+                    self.recall(&mut job, &id, &start).await?;
+                } else {
+                    Arc::make_mut(&mut start).workdir = job.canonical_workdir()?;
+                }
                 let work = self.work(&job, &start, &limits)?;
                 Cleared { start, work, first_record: Record::RunResumed { limits } }
             }
             (None, wanted) => {
                 let start = Arc::new(wanted.map_or_else(|| job.start(), Ok)?);
                 let work = self.work(&job, &start, &start.limits)?;
-                if let Some(workflow) = job.workflow() {
+                if let Some(workflow) = job.workflow().filter(|_| job.footing == Footing::AsBegun) {
                     self.store_workflow(workflow).await?;
                 }
                 Cleared { start: start.clone(), work, first_record: Record::RunStarted(start) }
@@ -156,10 +164,11 @@ impl Runtime {
 }
 
 /// Whether running it again under `limits` could change nothing.
-fn is_settled(progress: &Progress, limits: &Limits) -> bool {
+fn is_settled(progress: &Progress, limits: &Limits, footing: Footing) -> bool {
     progress.ending.as_ref().is_some_and(|ending| match ending.status {
         Status::Completed | Status::Cancelled => true,
         Status::Exhausted => ending.calls_for_retry() && *limits == progress.limits,
+        Status::Failed => ending.obstacle.is_none() && footing.keeps_failure(),
         _ => false,
     })
 }

@@ -5,6 +5,8 @@ mod budget;
 #[cfg(test)]
 mod crash_tests;
 mod events;
+#[cfg(feature = "nats")]
+mod fleet;
 mod job;
 mod launch;
 mod message;
@@ -40,6 +42,8 @@ use tokio_util::sync::CancellationToken;
 pub use tool::{Tool, ToolError};
 pub use tool_context::ToolContext;
 pub use workflow::Workflow;
+#[cfg(feature = "nats")]
+pub(crate) use {fleet::Gist, job::Footing};
 
 use self::teams::Teams;
 use crate::{

@@ -93,7 +93,7 @@ impl Job {
         }
     }
 
-    fn canonical_workdir(&self) -> Result<PathBuf> {
+    pub(super) fn canonical_workdir(&self) -> Result<PathBuf> {
         let given = self.workdir.clone().unwrap_or_else(|| ".".into());
         let refuse = |why: &dyn std::fmt::Display| {
             Error::invalid(format!("cannot work in {}: {why}", given.display()))

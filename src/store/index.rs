@@ -40,7 +40,7 @@ impl Listing {
     }
 
     pub async fn save(&self, keyed: &dyn Keyed) -> Result<()> {
-        keyed.put(RUNS, &self.key(), self).await
+        if keyed.lists_runs() { keyed.put(RUNS, &self.key(), self).await } else { Ok(()) }
     }
 
     pub async fn remove(&self, keyed: &dyn Keyed) -> Result<()> {

@@ -54,6 +54,11 @@ pub trait Keyed: Send + Sync {
         after: &'a str,
         limit: usize,
     ) -> BoxFuture<'a, Result<Vec<Stored<String>>>>;
+
+    /// Whether it keeps the list of runs. A fleet has only rows, which their batch lists.
+    fn lists_runs(&self) -> bool {
+        true
+    }
 }
 
 impl dyn Keyed + '_ {

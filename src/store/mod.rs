@@ -3,8 +3,12 @@
 //! The log is the only truth about a run. Its entries become durable in order, so what survives a
 //! crash is always a beginning of it. One process at a time may append to it.
 
+#[cfg(test)]
+mod conformance;
 pub mod inbox;
 mod index;
+#[cfg(feature = "nats")]
+pub mod jetstream;
 mod journal;
 mod keyed;
 mod progress;

@@ -4,6 +4,8 @@
 //! whatever listens.
 
 pub mod audit;
+#[cfg(feature = "nats")]
+pub mod fleet;
 pub mod models;
 #[cfg(feature = "cli")]
 pub mod prometheus;

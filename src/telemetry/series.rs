@@ -73,14 +73,17 @@ series! {
     #[cfg(feature = "cli")]
     PENDING: Gauge, "petasos_pending_decisions",
         "Decisions that the runs of this home or fleet wait for.";
+    #[cfg(feature = "nats")]
+    FLEET_QUEUE: Gauge, "petasos_fleet_queue_rows",
+        "Rows that wait in the fleet's queue for a worker.";
+    #[cfg(feature = "nats")]
+    FLEET_WORKERS: Gauge, "petasos_fleet_workers", "Live workers in the fleet.";
 }
 
 const OF_BATCHES: &[Series] = &[
     gauge("petasos_batch_rows", "Rows of the batch, by status."),
     gauge("petasos_batch_cost_usd", "Dollars that the batch has spent, across restarts."),
     gauge("petasos_batch_cap_usd", "The batch's cap in dollars, if it has one."),
-    gauge("petasos_fleet_queue_rows", "Rows that wait in the fleet's queue for a worker."),
-    gauge("petasos_fleet_workers", "Live workers in the fleet."),
 ];
 
 static IS_SCRAPED: AtomicBool = AtomicBool::new(false);

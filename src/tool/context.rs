@@ -60,6 +60,12 @@ pub trait Host: Send + Sync {
 
     fn lender(&self) -> &Lender;
 
+    /// How many workers share each rate limit.
+    fn fleet_size(&self) -> u32;
+
+    /// Fails if the run is no longer this process's, as it may not be after a wait.
+    fn confirm_claim(&self) -> BoxFuture<'_, Result<(), Failure>>;
+
     /// When the call last came back from its subagents; now, if it is waiting for some.
     fn last_delegated(&self) -> Option<Instant>;
 

@@ -99,7 +99,10 @@ impl Equipped {
         loop {
             let outcome = self.attempt(arguments, context).await;
             match outcome.as_ref().err().and_then(|failure| self.wait_after(failure, retried)) {
-                Some(wait) => tokio::time::sleep(wait).await,
+                Some(wait) => {
+                    tokio::time::sleep(wait).await;
+                    context.host.confirm_claim().await?;
+                }
                 None => {
                     self.health.record(arguments, outcome.as_ref().err());
                     return outcome;
@@ -114,7 +117,10 @@ impl Equipped {
         arguments: &Value,
         context: &CallContext,
     ) -> Result<CallResult, Failure> {
-        let _turn = self.pace.turn().await;
+        let _turn = self.pace.turn(context.host.fleet_size()).await;
+        if self.pace.is_limited() {
+            context.host.confirm_claim().await?;
+        }
         let call = self.tool.call(arguments, context);
         let result = match self.tool.default_timeout().map(|own| self.def.timeout.unwrap_or(own)) {
             None => call.await?,

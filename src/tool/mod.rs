@@ -34,8 +34,10 @@ use serde_json::{Value, json};
 pub use context::{CallContext, Host, Lender, Workspace};
 pub use equipped::Equipped;
 pub use failure::{Cause, Failure};
-pub use kit::Kit;
 pub use process::platform::can_confine;
+pub use kit::{Kit, Outfit};
+#[cfg(feature = "nats")]
+pub use skills::skill_files;
 pub use workshop::{Bench, KitRequest, Workshop, check};
 
 use crate::types::{CallResult, Effect, ToolSpec};

@@ -10,14 +10,18 @@ use tokio::{
 use crate::types::RateLimit;
 
 pub struct Pace {
-    slots: Option<Semaphore>,
+    /// With how many there are.
+    slots: Option<(Semaphore, u32)>,
     gap: Option<Duration>,
     last_start: Mutex<Option<Instant>>,
 }
 
 impl Pace {
     pub fn new(limit: &RateLimit) -> Self {
-        let slots = |count: u32| Semaphore::new((count as usize).clamp(1, Semaphore::MAX_PERMITS));
+        let slots = |count: u32| {
+            let count = (count as usize).clamp(1, Semaphore::MAX_PERMITS);
+            (Semaphore::new(count), count as u32)
+        };
         Self {
             slots: limit.concurrency.map(slots),
             gap: limit.rpm.and_then(|rpm| Duration::try_from_secs_f64(60.0 / rpm).ok()),
@@ -25,17 +29,23 @@ impl Pace {
         }
     }
 
-    /// Waits until an attempt may start. The attempt holds what this returns until it ends.
-    pub async fn turn(&self) -> Option<SemaphorePermit<'_>> {
+    pub fn is_limited(&self) -> bool {
+        self.slots.is_some() || self.gap.is_some()
+    }
+
+    /// Waits until an attempt may start, on one of `workers` that share the limit. The attempt
+    /// holds what this returns until it ends.
+    pub async fn turn(&self, workers: u32) -> Option<SemaphorePermit<'_>> {
         let slot = match &self.slots {
-            Some(slots) => slots.acquire().await.ok(),
+            Some((slots, count)) => slots.acquire_many(workers.min(*count)).await.ok(),
             None => None,
         };
         if let Some(gap) = self.gap {
             // The lock is the queue: a caller that is dropped while it waits uses up no turn.
             let mut last_start = self.last_start.lock().await;
             if let Some(last) = *last_start {
-                tokio::time::sleep(gap.saturating_sub(last.elapsed())).await;
+                tokio::time::sleep(gap.saturating_mul(workers).saturating_sub(last.elapsed()))
+                    .await;
             }
             *last_start = Some(Instant::now());
         }

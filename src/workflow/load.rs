@@ -76,6 +76,8 @@ pub(super) struct Loader<'a> {
     extra_tools: &'a [String],
     /// The files being read, outermost first, with their labels.
     open: IndexMap<PathBuf, String>,
+    /// Where folders of skills are now, if not where the files say.
+    pub moved: Option<&'a HashMap<PathBuf, PathBuf>>,
     done: HashMap<PathBuf, Option<(Arc<Definition>, Demand)>>,
 }
 
@@ -104,7 +106,7 @@ impl From<StoredFile> for File {
 
 impl<'a> Loader<'a> {
     pub fn new(files: Files<'a>, extra_tools: &'a [String]) -> Self {
-        Self { files, extra_tools, open: IndexMap::new(), done: HashMap::new() }
+        Self { files, extra_tools, open: IndexMap::new(), moved: None, done: HashMap::new() }
     }
 
     pub fn load(mut self, file: &File) -> Result<Arc<Definition>> {
@@ -127,10 +129,13 @@ impl<'a> Loader<'a> {
     fn read(&mut self, file: &File, mistakes: &Mistakes) -> Option<(Arc<Definition>, Demand)> {
         let stored = &file.stored;
         let document = Document::parse(&stored.label, &stored.text, mistakes)?;
-        let (files, extra_tools) = (self.files, self.extra_tools);
+        let (files, extra_tools, moved) = (self.files, self.extra_tools, self.moved);
         let locate = |path: &Path| {
             let path = Path::new(&stored.folder).join(path);
-            (!matches!(files, Files::Disk) || path.exists()).then_some(path)
+            match moved {
+                Some(moved) => moved.get(&path).cloned(),
+                None => (!matches!(files, Files::Disk) || path.exists()).then_some(path),
+            }
         };
         let models = self.current_models(stored, mistakes);
         let mut uses = IndexMap::new();

@@ -69,17 +69,28 @@ impl Snapshot {
 
     /// Needs no file. A model whose key was written out has none.
     pub fn restore(&self, extra_tools: &[String]) -> Result<Arc<Definition>> {
-        self.load(Files::Stored(&self.files), extra_tools)
+        self.load(Loader::new(Files::Stored(&self.files), extra_tools))
+    }
+
+    /// Like [`Self::restore`], on a machine where each folder of skills has `moved`.
+    #[cfg(feature = "nats")]
+    pub fn restore_elsewhere(
+        &self,
+        moved: &std::collections::HashMap<std::path::PathBuf, std::path::PathBuf>,
+    ) -> Result<Arc<Definition>> {
+        let mut loader = Loader::new(Files::Stored(&self.files), &[]);
+        loader.moved = Some(moved);
+        self.load(loader)
     }
 
     /// Like [`Self::restore`], but each file that is still on disk supplies its `models`.
     pub fn restore_with_current_models(&self, extra_tools: &[String]) -> Result<Arc<Definition>> {
-        self.load(Files::StoredWithCurrentModels(&self.files), extra_tools)
+        self.load(Loader::new(Files::StoredWithCurrentModels(&self.files), extra_tools))
     }
 
-    fn load(&self, files: Files<'_>, extra_tools: &[String]) -> Result<Arc<Definition>> {
+    fn load(&self, loader: Loader<'_>) -> Result<Arc<Definition>> {
         match self.files.first() {
-            Some(outermost) => Loader::new(files, extra_tools).load(&outermost.clone().into()),
+            Some(outermost) => loader.load(&outermost.clone().into()),
             None => Ok(Arc::default()),
         }
     }
@@ -103,6 +114,20 @@ impl Definition {
             behaviour.push(behaviour_of(&root));
         }
         Snapshot { files, fingerprint: digest(behaviour) }
+    }
+
+    /// Whether a snapshot leaves a key or a header of its models behind.
+    #[cfg(feature = "nats")]
+    pub fn has_written_secrets(&self) -> bool {
+        let root = self.origin.0.as_ref().map(|parsed| &parsed.document.root);
+        root.is_some_and(|root| without_ignored_keys(root).to_json() != self.content())
+    }
+
+    /// This file alone as JSON, without its keys, comments or layout.
+    #[cfg(feature = "nats")]
+    pub fn content(&self) -> Value {
+        let root = self.origin.0.as_ref().map(|parsed| &parsed.document.root);
+        root.map(|root| without_secrets(&without_ignored_keys(root)).to_json()).unwrap_or_default()
     }
 }
 

@@ -15,6 +15,9 @@ mod llama;
 mod local;
 #[cfg(all(test, feature = "cli"))]
 mod providers;
+#[cfg(all(test, unix, feature = "nats"))]
+mod fleet;
+mod support;
 #[cfg(all(test, unix, feature = "cli"))]
 mod batch;
 mod support;

@@ -53,6 +53,14 @@ impl Host for CallHost {
         &self.call.run.lender
     }
 
+    fn fleet_size(&self) -> u32 {
+        self.call.run.providers.fleet_size()
+    }
+
+    fn confirm_claim(&self) -> BoxFuture<'_, Result<(), Failure>> {
+        async move { self.call.run.sync().await.map_err(Paused::into_failure) }.boxed()
+    }
+
     fn last_delegated(&self) -> Option<Instant> {
         let (under_way, last_ended) = *self.delegations.lock();
         if under_way > 0 { Some(Instant::now()) } else { last_ended }

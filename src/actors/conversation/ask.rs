@@ -15,7 +15,7 @@ use crate::{
     store::now,
     types::{
         Delta, Ending, Event, Finish, Live, Message, Obstacle, Prompt, Record, Reply, Scope,
-        ToolChoice,
+        Status, ToolChoice,
     },
     wire::Fault,
     workflow::Shape,
@@ -39,6 +39,10 @@ impl Conversation {
             Err(error) => return Ok(self.close(Ending::failed(error))),
         };
         loop {
+            if run.control.is_winding_down() {
+                run.pause.get_or_init(|| Ending::new(Status::Interrupted));
+                return Err(Paused);
+            }
             if let Err(why) = self.fit(route.target()).await? {
                 return Ok(self.close(Ending::failed(why)));
             }

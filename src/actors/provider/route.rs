@@ -17,7 +17,6 @@ pub struct Route {
     legs: Vec<Leg>,
     at: usize,
     target: Target,
-    workers: u32,
 }
 
 /// The model that the next attempt goes to.
@@ -42,11 +41,11 @@ pub enum Recovery {
 }
 
 impl Route {
-    pub(super) fn new(legs: Vec<Leg>, workers: u32) -> Result<Self> {
+    pub(super) fn new(legs: Vec<Leg>) -> Result<Self> {
         let now = Instant::now();
         let at = healthy(&legs, now).or_else(|| last_resort(&legs, now));
         let at = at.ok_or_else(|| Error::invalid("there is no model to ask"))?;
-        Ok(Self { target: legs[at].target(), legs, at, workers })
+        Ok(Self { target: legs[at].target(), legs, at })
     }
 
     pub fn target(&self) -> &Target {
@@ -60,7 +59,7 @@ impl Route {
         estimated_tokens: u64,
         on_delta: OnDelta<'_>,
     ) -> Result<Reply, Fault> {
-        let ask = Ask { tokens: estimated_tokens, since: Instant::now(), workers: self.workers };
+        let ask = Ask { tokens: estimated_tokens, since: Instant::now() };
         let has_alternative = self.legs.iter().filter(|leg| leg.spent.is_none()).count() > 1;
         self.legs[self.at].attempt(prompt, ask, has_alternative, on_delta).await
     }

@@ -74,6 +74,12 @@ impl Provider {
         })
     }
 
+    /// It applies at once, also to the requests that are waiting.
+    pub fn split_among(&self, workers: u32) {
+        self.gate.lock().limiter.split_among(workers);
+        self.wake();
+    }
+
     pub async fn permit(self: &Arc<Self>, ticket: Ticket) -> Result<Permit, Denied> {
         let now = ticket.ask.since;
         let granted = {

@@ -40,8 +40,15 @@ impl Providers {
     }
 
     /// Configured rate limits are divided among this many workers.
+    #[cfg(feature = "nats")]
     pub fn set_fleet_size(&self, workers: u32) {
-        self.fleet_size.store(workers, Ordering::Relaxed);
+        if self.fleet_size.swap(workers, Ordering::Relaxed) != workers {
+            self.by_identity.iter().for_each(|provider| provider.split_among(workers));
+        }
+    }
+
+    pub fn fleet_size(&self) -> u32 {
+        self.fleet_size.load(Ordering::Relaxed)
     }
 
     /// Begins one request, at the first healthy model of `model`'s chain.
@@ -51,7 +58,7 @@ impl Providers {
             Ok(Leg::new(model, self.provider(&resolved)?, resolved))
         };
         let legs = model.chain().into_iter().map(leg).collect::<Result<_>>()?;
-        Route::new(legs, self.fleet_size.load(Ordering::Relaxed))
+        Route::new(legs)
     }
 
     pub(super) fn provider(&self, model: &Arc<Resolved>) -> Result<Arc<Provider>> {
@@ -61,6 +68,7 @@ impl Providers {
         let entry =
             self.by_identity.entry(Arc::clone(&model.identity)).or_try_insert_with(|| {
                 let provider = Arc::new(Provider::new(model));
+                provider.split_among(self.fleet_size());
                 let sent = self.supervisor.cast(Arc::clone(&provider));
                 sent.map(|()| provider).map_err(|_| Error::failed("the runtime has shut down"))
             })?;

@@ -161,6 +161,9 @@ fn line(
     entry: &Entry,
     state: &RowState,
 ) -> io::Result<Vec<u8>> {
+    if !state.has_begun() {
+        return Ok(Vec::new());
+    }
     if let Some(spreadsheet) = spreadsheet {
         return spreadsheet.line(plan, entry, state);
     }

@@ -1,6 +1,8 @@
 //! `batch`: a workflow over the rows of a table.
 
 mod bar;
+#[cfg(feature = "nats")]
+mod fleet;
 mod summary;
 
 use std::{path::PathBuf, pin::pin, sync::Arc};
@@ -11,7 +13,10 @@ use tokio_util::sync::CancellationToken;
 use self::bar::Bar;
 use super::{exit::Exit, metrics::MetricsArgs, print, run::dollars, signals::Signals};
 use crate::{
-    batch::{Batch, BatchReport, CanaryFlag, DEFAULT_CONCURRENCY, runner::Local},
+    batch::{
+        Batch, BatchReport, CanaryFlag, DEFAULT_CONCURRENCY,
+        runner::{Local, Runner},
+    },
     runtime::{Runtime, Workflow},
     types::{Money, Result, Status},
 };
@@ -29,10 +34,11 @@ pub struct BatchArgs {
     /// Know each row by this column, and not by its position
     #[arg(long, value_name = "COLUMN")]
     key: Option<String>,
-    /// How many rows run at once
-    #[arg(long, value_name = "N", default_value_t = DEFAULT_CONCURRENCY)]
+    /// How many rows run at once [default: 32]; with --nats, how many are queued or running
+    /// [default: 10000]
+    #[arg(long, value_name = "N")]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
-    concurrency: usize,
+    concurrency: Option<usize>,
     /// Run only the first N rows, and project the cost of them all
     #[arg(long, value_name = "N")]
     limit: Option<u64>,
@@ -68,6 +74,9 @@ pub struct BatchArgs {
     quiet: bool,
     #[command(flatten)]
     metrics: MetricsArgs,
+    #[cfg(feature = "nats")]
+    #[command(flatten)]
+    fleet: fleet::FleetArgs,
 }
 
 pub async fn batch(args: BatchArgs) -> Result<Exit> {
@@ -78,23 +87,53 @@ pub async fn batch(args: BatchArgs) -> Result<Exit> {
         move |report| bar.show(&report.0)
     });
     let runtime = Runtime::new().await?;
+    #[cfg(feature = "nats")]
+    if let Some(fleet) = args.fleet.connect(&args).await? {
+        let batch =
+            Batch { concurrency: args.concurrency.unwrap_or(fleet::DEFAULT_WINDOW), ..batch };
+        let on_signal = |signal| fleet::on_signal(&fleet, signal);
+        let (report, signalled) =
+            drive(batch, &runtime, fleet.clone(), &mut signals, on_signal).await;
+        bar.end();
+        args.fleet.close(&fleet, report.as_ref().ok(), signalled).await;
+        return conclude(&args, report, signalled);
+    }
     args.metrics.start(&runtime).await?;
     let listener = bar.clone();
     let runner = Local::new(runtime.clone(), Some(Box::new(move |event| listener.hear(event))));
+    let (report, signalled) = drive(batch, &runtime, Arc::new(runner), &mut signals, drop).await;
+    bar.end();
+    runtime.shutdown().await;
+    conclude(&args, report, signalled)
+}
 
+/// Runs the batch, and stops it in good order at a signal, which it returns.
+async fn drive(
+    batch: Batch,
+    runtime: &Runtime,
+    runner: Arc<dyn Runner>,
+    signals: &mut Signals,
+    on_signal: impl Fn(Exit),
+) -> (Result<BatchReport>, Option<Exit>) {
     let (stop, mut signalled) = (CancellationToken::new(), None);
-    let mut work = pin!(batch.run_on(&runtime, Arc::new(runner), stop.clone()));
-    let report = loop {
+    let mut work = pin!(batch.run_on(runtime, runner, stop.clone()));
+    loop {
         tokio::select! {
-            report = &mut work => break report,
-            signal = signals.next() => {
-                signalled.get_or_insert(signal);
+            report = &mut work => return (report, signalled),
+            signal = signals.next(), if signalled.is_none() => {
+                signalled = Some(signal);
+                on_signal(signal);
                 stop.cancel();
             }
         }
-    };
-    bar.end();
-    runtime.shutdown().await;
+    }
+}
+
+fn conclude(
+    args: &BatchArgs,
+    report: Result<BatchReport>,
+    signalled: Option<Exit>,
+) -> Result<Exit> {
     let report = match (report, signalled) {
         (Err(error), Some(signal)) => {
             print::note(format!("{error}. The same command continues the batch"));
@@ -106,7 +145,11 @@ pub async fn batch(args: BatchArgs) -> Result<Exit> {
         print::json(&report)?;
     }
     if report.status() != Status::Completed || !args.quiet {
-        summary::explain(&report.0, &args.out);
+        #[cfg(feature = "nats")]
+        let pending = if args.fleet.is_given() { "pending --nats URL" } else { "pending" };
+        #[cfg(not(feature = "nats"))]
+        let pending = "pending";
+        summary::explain(&report.0, &args.out, pending);
     }
     Ok(signalled.filter(|_| report.status() == Status::Interrupted).unwrap_or(exit(&report)))
 }
@@ -116,7 +159,7 @@ impl BatchArgs {
         let batch = Batch::new(Workflow::load(&self.file)?, &self.rows, &self.out);
         Ok(Batch {
             key: self.key.clone(),
-            concurrency: self.concurrency,
+            concurrency: self.concurrency.unwrap_or(DEFAULT_CONCURRENCY),
             limit: self.limit,
             cap: self.max_cost,
             retries_failed: self.retry_failed,

@@ -11,7 +11,8 @@ use crate::{
 const CAUSES_SHOWN: usize = 10;
 const CAUSE_CHARS: usize = 200;
 
-pub fn explain(summary: &Summary, out: &Path) {
+/// `pending` is the command that lists the batch's decisions.
+pub fn explain(summary: &Summary, out: &Path, pending: &str) {
     let counts = summary.all.by_status().into_iter().filter(|(_, count)| *count > 0);
     let counts: String = counts.map(|(status, count)| format!(", {count} {status}")).collect();
     print::note(format!("{}: {}{counts}", out.display(), print::count(summary.all.rows, "row")));
@@ -34,7 +35,7 @@ pub fn explain(summary: &Summary, out: &Path) {
             std::iter::once(heading.map(String::from).into()).chain(summary.arms.iter().map(side));
         print::note(print::aligned(&rows.collect::<Vec<_>>()));
     }
-    advise(summary);
+    advise(summary, pending);
 }
 
 fn failures(Summary { failures, all, .. }: &Summary) {
@@ -64,11 +65,11 @@ fn side(Side { arm, workflow, tally, worked_ms }: &Side) -> Vec<String> {
     ]
 }
 
-fn advise(summary: &Summary) {
+fn advise(summary: &Summary, pending: &str) {
     if summary.all.waiting > 0 {
-        print::note(
-            "See what the rows wait for with: petasos pending. Then run the same command again",
-        );
+        print::note(format!(
+            "See what the rows wait for with: petasos {pending}. Then run the same command again"
+        ));
     }
     match (summary.status, &summary.error) {
         (_, Some(error)) => print::note(format!(

@@ -78,7 +78,7 @@ fn rpm(rpm: f64) -> RateLimit {
 }
 
 fn ask(since: Instant) -> Ask {
-    Ask { tokens: TOKENS, since, workers: 1 }
+    Ask { tokens: TOKENS, since }
 }
 
 #[test]
@@ -136,7 +136,8 @@ fn tokens_are_paced_by_what_was_really_used() {
 fn a_fleets_workers_split_the_configured_limits() {
     let (mut limiter, now) =
         (limited(RateLimit { concurrency: Some(4), ..rpm(60.0) }), Instant::now());
-    let one_of_four = Ask { workers: 4, ..ask(now) };
+    limiter.split_among(4);
+    let one_of_four = ask(now);
     assert!(limiter.admit(one_of_four, now).is_ok());
     assert_eq!(limiter.admit(one_of_four, now).err(), Some(Wait::ForRelease));
     limiter.release();

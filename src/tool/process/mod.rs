@@ -25,7 +25,8 @@ use super::Workspace;
 const MAX_OUTPUT_BYTES: usize = 16 << 20;
 /// How long output is still read after a process has ended, if another one holds its pipes.
 const LAST_WORDS: Duration = Duration::from_millis(200);
-const OWN_TOKENS: [&str; 2] = ["PETASOS_TOKEN", "PETASOS_APPROVER_TOKEN"];
+const OWN_TOKENS: [&str; 4] =
+    ["PETASOS_TOKEN", "PETASOS_APPROVER_TOKEN", "PETASOS_NATS_PASSWORD", "PETASOS_NATS_TOKEN"];
 /// A shorter key is a placeholder such as `ollama`, which may well be a part of `PATH`.
 const MIN_DISTINCT_KEY_BYTES: usize = 16;
 

@@ -122,12 +122,8 @@ impl Skills {
 
 impl Skill {
     fn instructions(&self) -> String {
-        let walk =
-            WalkBuilder::new(&self.folder).parents(false).sort_by_file_name(Ord::cmp).build();
-        let side_files: Vec<_> = (walk.flatten().filter(|entry| entry.path().is_file()))
-            .filter_map(|entry| {
-                Some(entry.path().strip_prefix(&self.folder).ok()?.display().to_string())
-            })
+        let side_files: Vec<_> = files_in(&self.folder)
+            .filter_map(|path| Some(path.strip_prefix(&self.folder).ok()?.display().to_string()))
             .filter(|path| !FILE_NAMES.contains(&path.as_str()))
             .take(MAX_SIDE_FILES_LISTED)
             .collect();
@@ -178,6 +174,19 @@ impl Tool for SkillView {
             blocking(move || skills.view(view)).await.map(CallResult::ok)
         })
     }
+}
+
+/// The files of every skill in or under `folder`, without hidden and ignored ones.
+#[cfg(feature = "nats")]
+pub fn skill_files(folder: &Path) -> Vec<PathBuf> {
+    let mut skills = Vec::new();
+    find(folder, MAX_DEPTH, &mut skills);
+    skills.iter().filter_map(|file| file.parent()).flat_map(files_in).collect()
+}
+
+fn files_in(skill: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let walk = WalkBuilder::new(skill).parents(false).sort_by_file_name(Ord::cmp).build();
+    walk.flatten().map(ignore::DirEntry::into_path).filter(|path| path.is_file())
 }
 
 /// A skill's own folder is not searched further: what it holds are side files.

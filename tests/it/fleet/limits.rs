@@ -1,0 +1,99 @@
+//! The cap, the rate limits and `once` keys, across workers.
+
+use super::*;
+
+#[test]
+#[ignore = "needs nats-server; run .ci/nats first"]
+fn the_cap_holds_across_workers_and_starts_even_if_it_comes_late() {
+    let (fleet, _nats) = Fleet::start();
+    let provider =
+        Provider::start(|request| logs_then_answers(request, 0).tokens(1, 100).after(millis(20)));
+    fleet.flow(&provider, at_a_cent_a_reply());
+    let _workers = ["one", "two"].map(|name| fleet.worker(name, &["--concurrency", "4"]));
+    fleet.submit(200, &["--limit", "10"]).wait().exits(0);
+    for (cap, requests) in [("0.505", 50), ("0.8", 80)] {
+        let summary = fleet.submit(200, &["--max-cost", cap]).wait().exits(4).json();
+        assert_eq!(
+            (provider.requests().len(), &summary["completed"]),
+            (requests, &json!(requests))
+        );
+    }
+    fleet.submit(200, &["--max-cost", "2"]).wait().exits(0);
+    fleet.assert_every_row_is_answered_once(200);
+}
+
+#[test]
+#[ignore = "needs nats-server; run .ci/nats first"]
+fn a_dead_worker_costs_the_cap_only_the_requests_that_it_had_sent() {
+    let (fleet, _nats) = Fleet::start();
+    let gate = Gate::default();
+    let held = gate.clone();
+    let provider = Provider::start(move |request| {
+        held.pass();
+        logs_then_answers(request, 0).tokens(1, 100)
+    });
+    fleet.flow(&provider, at_a_cent_a_reply());
+    let one = fleet.worker("one", &["--concurrency", "3"]);
+    let batch = fleet.submit(50, &["--max-cost", "0.2"]);
+    wait_for(|| provider.requests().len() == 3);
+    one.kill();
+    gate.open();
+    let _two = fleet.worker("two", &[]);
+    let summary = batch.wait().exits(4).json();
+    assert_eq!((provider.requests().len(), &summary["completed"]), (20, &json!(17)));
+    assert_eq!(summary["usage"]["cost_usd"], 0.2);
+}
+
+#[test]
+#[ignore = "needs nats-server; run .ci/nats first"]
+fn workers_split_a_rate_limit() {
+    let (fleet, _nats) = Fleet::start();
+    let provider = Provider::start(|request| logs_then_answers(request, 0));
+    fleet.flow(&provider, json!({"models": {"default": {"rate_limit": {"rpm": 600}}}}));
+    let _workers = ["one", "two", "three"].map(|name| fleet.worker(name, &["--concurrency", "2"]));
+    let began = std::time::Instant::now();
+    fleet.submit(63, &[]).wait().exits(0);
+    // Load can only make it longer. Unsplit, 2 seconds would do.
+    assert!(provider.requests()[62].at - began >= millis(5_500));
+}
+
+#[test]
+#[ignore = "needs nats-server; run .ci/nats first"]
+fn a_once_key_holds_across_workers() {
+    let (fleet, _nats) = Fleet::start();
+    let gate = Gate::default();
+    let held = gate.clone();
+    let provider = Provider::start(move |request| {
+        held.pass();
+        match request.turn() {
+            0 => Answer::call("log", json!({"n": 1})),
+            _ => Answer::text(request.last()),
+        }
+    });
+    fleet.flow(&provider, json!({"tools": {"log": {"once": "order 1"}}}));
+    let _workers = ["one", "two"].map(|name| fleet.worker(name, &["--concurrency", "4"]));
+    let batch = fleet.submit(16, &[]);
+    wait_for(|| provider.requests().len() == 8);
+    gate.open();
+    batch.wait().exits(0);
+    assert_eq!(fleet.effects(), 1);
+    assert!(fleet.results().iter().all(|row| row["output"].as_str().unwrap().contains("logged 1")));
+}
+
+#[test]
+#[ignore = "needs nats-server; run .ci/nats first"]
+fn a_batch_without_credit_stops_and_goes_on_later() {
+    let (fleet, _nats) = Fleet::start();
+    let provider = Provider::start(|request| match request.key() {
+        "poor" => Answer::failure(402, "no credit"),
+        _ => logs_then_answers(request, 0),
+    });
+    fleet.flow(&provider, json!({}));
+    let poor = fleet.worker("poor", &["--concurrency", "2"]);
+    assert!(fleet.submit(50, &[]).wait().exits(1).err.contains("no credit"));
+    assert!(provider.requests().len() <= 4);
+    poor.kill();
+    let _rich = fleet.worker("rich", &[]);
+    fleet.submit(50, &[]).wait().exits(0);
+    fleet.assert_every_row_is_answered_once(50);
+}
