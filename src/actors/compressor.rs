@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use ractor::{Actor, ActorCell, ActorProcessingErr, ActorRef};
 use tokio::sync::oneshot;
+use tracing::{Instrument, Span};
 
 use super::{
     context::{Paused, RunContext, Tenancy},
@@ -26,13 +27,13 @@ pub async fn summarise(order: Order, supervisor: &ActorCell, request: &SummaryRe
     let (sender, summary) = oneshot::channel();
     let (compressor, _) =
         supervisor.spawn_linked(None, Compressor, order).await.map_err(|_| Paused)?;
-    compressor.cast(Summarise(request.clone(), sender)).map_err(|_| Paused)?;
+    compressor.cast(Summarise(request.clone(), Span::current(), sender)).map_err(|_| Paused)?;
     summary.await.unwrap_or_else(|_| Ok(Err("the compressor panicked".into())))
 }
 
 struct Compressor;
 
-struct Summarise(SummaryRequest, oneshot::Sender<Summary>);
+struct Summarise(SummaryRequest, Span, oneshot::Sender<Summary>);
 
 impl Actor for Compressor {
     type Msg = Summarise;
@@ -50,7 +51,7 @@ impl Actor for Compressor {
     async fn handle(
         &self,
         myself: ActorRef<Summarise>,
-        Summarise(request, sender): Summarise,
+        Summarise(request, span, sender): Summarise,
         order: &mut Self::State,
     ) -> Result<(), ActorProcessingErr> {
         if let Some(Order { run, scope, model, tenancy: _tenancy }) = order.take() {
@@ -60,7 +61,7 @@ impl Actor for Compressor {
                 text_for: &|window| request.prompt(window),
                 max_tokens: request.max_tokens,
             };
-            let _ = sender.send(errand.run(&run, &scope).await);
+            let _ = sender.send(errand.run(&run, &scope).instrument(span).await);
         }
         myself.stop(None);
         Ok(())

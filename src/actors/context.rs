@@ -41,6 +41,7 @@ pub struct RunContext {
     pub pause: OnceLock<Ending>,
     pub tenancies: Tenancies,
     pub lender: Lender,
+    pub stand_in: Option<Arc<dyn super::StandIn>>,
     pub span: tracing::Span,
 }
 

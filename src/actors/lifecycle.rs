@@ -57,6 +57,7 @@ pub async fn run(run: &Arc<RunContext>, work: Work) -> Finished {
             Some(Ending { output, ..Ending::failed(error).because_of(Obstacle::Storage) });
     }
     let ending = progress.ending.as_ref().unwrap_or(&ending);
+    telemetry::spans::ended(&run.span, ending.status);
     telemetry::runs::run_stopped(&run.start.name, ending, progress.worked(), progress.usage);
     Finished { progress, messages }
 }

@@ -30,7 +30,9 @@ mod treasury;
 
 use std::sync::Arc;
 
-pub use call::once;
+#[cfg(feature = "cli")]
+pub use call::stand_in::Intercepted;
+pub use call::{once, stand_in::StandIn};
 pub use control::Control;
 pub use conversation::Earlier;
 pub use orchestrator::{CANCELLATIONS, Orchestrator};
@@ -53,6 +55,7 @@ pub struct Launch {
     pub state: SharedState,
     pub workspace: Arc<Workspace>,
     pub shared_cap: Option<Arc<dyn SharedCap>>,
+    pub stand_in: Option<Arc<dyn StandIn>>,
     pub work: Work,
     pub lender: Lender,
     /// The claim on its session, which ends when the run stops.

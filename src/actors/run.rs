@@ -227,7 +227,7 @@ impl Supervision {
 fn open(launch: Launch, setting: &Setting, actor: ActorRef<RunMessage>) -> (Arc<RunContext>, Work) {
     let Launch { id, start, journal, state, workspace, shared_cap, work, lender, .. } = launch;
     let (limits, attempt, worked) = journal.progress(|it| (it.limits, it.attempt, it.worked()));
-    let span = tracing::info_span!("run", run_id = %id, workflow = %start.name);
+    let span = telemetry::spans::run(&id, &start.name);
     let run = RunContext {
         treasury: Treasury::new(journal.clone(), shared_cap, setting.control.clone()),
         desk: Desk::new(journal.clone(), workspace.keyed.clone()),
@@ -246,6 +246,7 @@ fn open(launch: Launch, setting: &Setting, actor: ActorRef<RunMessage>) -> (Arc<
         workspace,
         actor,
         lender,
+        stand_in: launch.stand_in,
         span,
     };
     (Arc::new(run), work)

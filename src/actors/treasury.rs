@@ -216,7 +216,7 @@ impl Hold<'_> {
     fn charge(&mut self, usage: Usage, basis: Basis) -> Record {
         self.is_settled = true;
         let Treasury { shared_cap, control, journal, .. } = self.treasury;
-        audit::charged(journal.run(), self.scope, self.model.label(), usage, basis);
+        audit::charged(journal, self.scope, self.model.label(), usage, basis);
         let (cap, spent) = self.treasury.change(|ledger| {
             ledger.settle(self.scope, usage.into());
             (ledger.cap(), ledger.spent())

@@ -6,7 +6,7 @@ use rustyline::{DefaultEditor, error::ReadlineError};
 use super::{
     exit::Exit,
     print,
-    progress::{Progress, Watcher},
+    progress::{Detail, Progress, Watcher},
     run::{PartnerArgs, TermsArgs, explain, follow},
     signals::Signals,
 };
@@ -57,7 +57,7 @@ async fn converse(runtime: &Runtime, pattern: &Job) -> Result<Exit> {
             Err(why) => return Err(unreadable(&why)),
         };
         let _ = editor.add_history_entry(&line);
-        let mut speech = Speech { progress: Progress::new(false), spoken: String::new() };
+        let mut speech = Speech { progress: Progress::new(Detail::Normal), spoken: String::new() };
         match follow(runtime, turn(pattern, line), &mut speech, &mut signals).await? {
             (_, Exit::Terminated) => return Ok(Exit::Terminated),
             (None, _) | (_, Exit::Interrupted) => print::note("(interrupted)"),

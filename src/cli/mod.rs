@@ -7,6 +7,7 @@ mod chat;
 mod doctor;
 mod exit;
 mod import;
+mod live;
 mod logging;
 mod memory;
 mod metrics;
@@ -16,10 +17,12 @@ mod print;
 mod progress;
 mod run;
 mod runs;
+mod screen;
 mod show;
 mod signals;
 #[cfg(feature = "nats")]
 mod worker;
+mod test;
 
 use std::{process::ExitCode, time::Duration};
 
@@ -38,6 +41,8 @@ const LAST_MOMENT: Duration = Duration::from_secs(1);
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    logs: logging::LogArgs,
 }
 
 #[derive(Subcommand)]
@@ -77,6 +82,8 @@ enum Command {
     Memory(memory::MemoryArgs),
     /// List every mistake in workflow files, with no key and no network
     Validate(authoring::ValidateArgs),
+    /// Run scenarios that check what workflows do, or record a run as one
+    Test(test::TestArgs),
     /// Draw a workflow's steps for Mermaid or Graphviz
     Graph(authoring::GraphArgs),
     /// Print the JSON Schema of a workflow, for editors
@@ -97,7 +104,10 @@ enum Command {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    logging::install();
+    let _logging = match cli.logs.install() {
+        Ok(logging) => logging,
+        Err(error) => return Exit::report(&error).into(),
+    };
     let exit = match tokio::runtime::Runtime::new() {
         Ok(tokio) => {
             let exit = tokio.block_on(dispatch(cli.command));
@@ -129,6 +139,7 @@ async fn dispatch(command: Command) -> Result<Exit> {
         Command::Prune(args) => runs::prune(args).await,
         Command::Memory(args) => memory::memory(args).await,
         Command::Validate(args) => authoring::validate(args),
+        Command::Test(args) => test::test(args).await,
         Command::Graph(args) => authoring::graph(args),
         Command::Schema => authoring::schema(),
         Command::Init(args) => authoring::init(args),

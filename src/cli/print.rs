@@ -33,7 +33,7 @@ pub fn json(value: &impl Serialize) -> Result<()> {
 
 /// Prints a line on standard error.
 pub fn note(text: impl Display) {
-    let _ = writeln!(io::stderr(), "{}", escaped(&text.to_string()));
+    super::screen::write_line(&escaped(&text.to_string()));
 }
 
 /// `text` with every control and invisible character but newline and tab written as an escape.

@@ -8,24 +8,36 @@ use super::print;
 use crate::types::{Event, EventKind, Status};
 
 const SHOWN_CHARS: usize = 100;
+const VERBOSE_CHARS: usize = 500;
 
 /// Shows a run's events. A run that waits for a person and goes on begins and ends again.
 pub trait Watcher {
     fn begin(&mut self);
     fn show(&mut self, event: &Event);
+    /// Called several times a second, whether or not anything happens.
+    fn tick(&mut self) {}
     fn end(&mut self);
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    /// Only warnings.
+    Quiet,
+    Normal,
+    /// Prompts, replies, results and charges too.
+    Verbose,
+}
+
 pub struct Progress {
-    is_quiet: bool,
+    detail: Detail,
     /// Older events are from before a resume, and were shown then.
     since: SystemTime,
     preparation: Option<(String, ProgressBar)>,
 }
 
 impl Progress {
-    pub fn new(is_quiet: bool) -> Self {
-        Self { is_quiet, since: SystemTime::now(), preparation: None }
+    pub fn new(detail: Detail) -> Self {
+        Self { detail, since: SystemTime::now(), preparation: None }
     }
 
     pub fn is_new(&self, event: &Event) -> bool {
@@ -46,7 +58,10 @@ impl Progress {
         }
         if let Some((_, bar)) = &self.preparation {
             let tenth = |bytes: u64| bytes.saturating_mul(10) / total.max(1);
-            if bar.is_hidden() && !self.is_quiet && tenth(done) > tenth(bar.position()) {
+            if bar.is_hidden()
+                && self.detail != Detail::Quiet
+                && tenth(done) > tenth(bar.position())
+            {
                 print::note(format!("  {}%", tenth(done) * 10));
             }
             bar.set_position(done);
@@ -64,8 +79,14 @@ impl Watcher for Progress {
         if let EventKind::Preparing { what, done, total } = event.kind() {
             return self.prepare(what, *done, *total);
         }
-        let is_wanted = !self.is_quiet || matches!(event.kind(), EventKind::Warning { .. });
-        if let Some(line) = line(event.kind()).filter(|_| is_wanted && self.is_new(event)) {
+        let line = match (self.detail, event.kind()) {
+            (Detail::Verbose, kind) => verbose_line(kind).or_else(|| line(kind)),
+            (Detail::Normal, kind) | (Detail::Quiet, kind @ EventKind::Warning { .. }) => {
+                line(kind)
+            }
+            (Detail::Quiet, _) => None,
+        };
+        if let Some(line) = line.filter(|_| self.is_new(event)) {
             self.end();
             let place = if event.path().is_empty() {
                 String::new()
@@ -95,10 +116,10 @@ fn line(kind: &EventKind) -> Option<String> {
         }
         EventKind::StepEnded { status, .. } => status.to_string(),
         EventKind::ToolCalled { tool, arguments, .. } => {
-            format!("calls {tool} {}", brief(&arguments.to_string()))
+            format!("calls {} {}", brief(tool), brief(&arguments.to_string()))
         }
         EventKind::ToolEnded { tool, result, is_error: true, .. } => {
-            format!("{tool}: {}", brief(result))
+            format!("{}: {}", brief(tool), brief(result))
         }
         EventKind::RequestFailed { model, error } => {
             format!("a request to {model} failed: {}", brief(error))
@@ -108,6 +129,28 @@ fn line(kind: &EventKind) -> Option<String> {
             format!("waits for a person ({} {})", pending.kind(), pending.id())
         }
         EventKind::Warning { message } => format!("warning: {message}"),
+        _ => return None,
+    })
+}
+
+fn verbose_line(kind: &EventKind) -> Option<String> {
+    let brief = |text: &str| print::brief(text, VERBOSE_CHARS);
+    Some(match kind {
+        EventKind::Prompted { text } => format!("is told: {}", brief(text)),
+        EventKind::Replied { text, reasoning, .. } => {
+            let parts = [("thinks", reasoning), ("says", text)];
+            let said = parts.into_iter().filter(|(_, words)| !words.trim().is_empty());
+            let said = said.map(|(verb, words)| format!("{verb}: {}", brief(words)));
+            said.reduce(|thought, words| format!("{thought} | {words}"))?
+        }
+        EventKind::ToolCalled { tool, arguments, .. } => {
+            format!("calls {} {}", brief(tool), brief(&arguments.to_string()))
+        }
+        EventKind::ToolEnded { tool, result, .. } => format!("{}: {}", brief(tool), brief(result)),
+        EventKind::Spent { model, usage } => format!("{model}: tokens {}", print::tokens(*usage)),
+        EventKind::StateWritten { key, version, .. } => {
+            format!("state {key:?} is at version {version}")
+        }
         _ => return None,
     })
 }

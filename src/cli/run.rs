@@ -6,9 +6,11 @@ use clap::Args;
 
 use super::{
     exit::Exit,
+    live::LiveView,
     metrics::MetricsArgs,
     people, print,
-    progress::{Progress, Watcher},
+    progress::{Detail, Progress, Watcher},
+    screen,
     signals::Signals,
 };
 use crate::{
@@ -19,6 +21,7 @@ use crate::{
 
 /// The most that a template can render, so no larger input could be used.
 const MAX_INPUT_BYTES: u64 = 16 << 20;
+const TICK: Duration = Duration::from_millis(100);
 
 #[derive(Args)]
 pub struct RunArgs {
@@ -72,6 +75,9 @@ struct CommonArgs {
     /// Show no progress
     #[arg(long, short)]
     quiet: bool,
+    /// Show every prompt, reply, result and charge
+    #[arg(long, short, conflicts_with = "quiet")]
+    verbose: bool,
     #[command(flatten)]
     metrics: MetricsArgs,
 }
@@ -140,8 +146,8 @@ async fn conduct(job: Job, args: CommonArgs) -> Result<Exit> {
     let mut signals = Signals::listen()?;
     let runtime = Runtime::new().await?;
     args.metrics.start(&runtime).await?;
-    let mut progress = Progress::new(args.quiet);
-    let followed = follow(&runtime, args.terms.apply(job), &mut progress, &mut signals).await;
+    let mut watcher = args.watcher();
+    let followed = follow(&runtime, args.terms.apply(job), &mut *watcher, &mut signals).await;
     runtime.shutdown().await;
     let (outcome, exit) = followed?;
     let Some(outcome) = outcome else { return Ok(exit) };
@@ -161,7 +167,7 @@ async fn conduct(job: Job, args: CommonArgs) -> Result<Exit> {
 pub async fn follow(
     runtime: &Runtime,
     mut job: Job,
-    watcher: &mut impl Watcher,
+    watcher: &mut (impl Watcher + ?Sized),
     signals: &mut Signals,
 ) -> Result<(Option<Outcome>, Exit)> {
     loop {
@@ -171,6 +177,8 @@ pub async fn follow(
             signal = signals.next() => return Ok((None, signal)),
         };
         let (mut events, mut signalled) = (run.events(), None);
+        let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + TICK, TICK);
+        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             tokio::select! {
                 biased;
@@ -178,6 +186,7 @@ pub async fn follow(
                     signalled.get_or_insert(signal);
                     run.interrupt();
                 }
+                _ = ticks.tick() => watcher.tick(),
                 event = events.next() => match event {
                     Some(event) => watcher.show(&event),
                     None => break,
@@ -226,6 +235,17 @@ pub fn explain(outcome: &Outcome) {
             "Continue with: petasos resume {id} and a larger --max-iterations, --max-cost, --max-tokens or --max-time"
         )),
         _ => {}
+    }
+}
+
+impl CommonArgs {
+    fn watcher(&self) -> Box<dyn Watcher> {
+        let detail = if self.verbose { Detail::Verbose } else { Detail::Normal };
+        match (self.quiet, screen::can_redraw()) {
+            (true, _) => Box::new(Progress::new(Detail::Quiet)),
+            (false, true) => Box::new(LiveView::new(detail)),
+            (false, false) => Box::new(Progress::new(detail)),
+        }
     }
 }
 

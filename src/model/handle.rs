@@ -70,7 +70,11 @@ impl Model {
 
     pub(crate) fn from_backend(label: &str, backend: Arc<dyn Backend>) -> Self {
         let config = ModelConfig { model: Some(label.into()), ..ModelConfig::default() };
-        Self::described(Description { config, backend: Some(backend), ..Description::default() })
+        Self::from_config(config, Vec::new()).backed_by(backend)
+    }
+
+    pub(crate) fn backed_by(self, backend: Arc<dyn Backend>) -> Self {
+        self.edit(|description| description.backend = Some(backend))
     }
 
     /// Finds any mistake in this model or its fallbacks, without sending anything.

@@ -1,5 +1,6 @@
 //! Talking to models: one attempt at a time, over HTTP or in this process.
 
+mod asker;
 mod backend;
 mod builder;
 mod client;
@@ -15,6 +16,7 @@ mod probe;
 mod resolve;
 mod resolved;
 
+pub use asker::Asker;
 pub use backend::{Backend, OnDelta};
 pub use client::{http_client, http_client_builder};
 pub use handle::Model;

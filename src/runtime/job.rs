@@ -9,7 +9,10 @@ use serde_json::{Map, Value, json};
 use super::{
     Agent, Budget, Message, Tool, ToolContext, ToolError, Workflow, tool_context::schema_of,
 };
-use crate::{actors::SharedCap, types::Effect};
+use crate::{
+    actors::{SharedCap, StandIn},
+    types::Effect,
+};
 
 /// A piece of work for a [`Runtime`](crate::Runtime): one run.
 ///
@@ -42,6 +45,7 @@ pub struct Job {
     pub(crate) group: Option<String>,
     pub(crate) shared_cap: Option<Arc<dyn SharedCap>>,
     pub(crate) footing: Footing,
+    pub(crate) stand_in: Option<Arc<dyn StandIn>>,
 }
 
 /// What a run that is taken up goes on with.
@@ -185,6 +189,7 @@ impl Job {
             group,
             shared_cap,
             footing: Footing::AsBegun,
+            stand_in: None,
         }
     }
 }

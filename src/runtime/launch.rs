@@ -13,6 +13,7 @@ use crate::{
     actors::{CANCELLATIONS, Control, Launch, Work},
     state::{SharedState, Write},
     store::{Claim, Journal, Listing, Log, Progress},
+    telemetry::audit,
     tool::Workspace,
     types::{Ending, Error, Limits, Record, Result, RunId, Scope, Start, Status},
 };
@@ -114,6 +115,7 @@ impl Runtime {
         let state = SharedState::replay(&claim.entries);
         let journal = Arc::new(Journal::new(id.clone(), self.store().clone(), claim, sender));
         let root = Scope::default();
+        audit::charged_unsettled(&journal);
         journal.append(&root, vec![first_record]);
         for (key, value) in job.state {
             let _ = state
@@ -145,6 +147,7 @@ impl Runtime {
             work,
             session,
             lender,
+            stand_in: job.stand_in,
         };
         let finished = self.0.orchestrator.launch(launch, control.clone()).await?;
         Ok(Run::new(self.clone(), id, Some(Live { control, finished, news })))

@@ -178,6 +178,12 @@ impl RuntimeBuilder {
         Self { model: Some(model.into()), ..self }
     }
 
+    /// Keeps the journals in `folder`, and only `config.yaml` in the home.
+    #[cfg(feature = "cli")]
+    pub(crate) fn journals_in(self, folder: &Path) -> Result<Self> {
+        Ok(Self { store: Some(Arc::new(Sqlite::open(folder)?)), ..self })
+    }
+
     /// Opens the home. It fails if the store there is damaged or from a newer version.
     pub async fn build(self) -> Result<Runtime> {
         let home = self.home.map_or_else(usual_home, Ok)?;

@@ -38,7 +38,8 @@ pub struct Progress {
     pub errors: Vec<String>,
     /// The calls that have ended, by tool.
     pub tools: BTreeMap<String, Calls>,
-    holds: HashMap<Scope, Usage>,
+    /// What is held for the requests under way.
+    pub holds: HashMap<Scope, Usage>,
     /// Time worked before the latest start or resume, and when that was.
     worked: Duration,
     working_since: u64,

@@ -1,7 +1,10 @@
 //! The cost audit: one log event for each request that a run is charged for. It holds names and
 //! numbers, and no text of a user's or a model's.
 
-use crate::types::{RunId, Scope, Usage};
+use crate::{
+    store::Journal,
+    types::{Scope, Usage},
+};
 
 pub const TARGET: &str = "petasos::audit";
 
@@ -14,23 +17,39 @@ pub enum Basis {
     Bound,
 }
 
-pub fn charged(run: &RunId, path: &Scope, model: &str, usage: Usage, basis: Basis) {
-    if usage != Usage::default() {
-        tracing::info!(
-            target: TARGET,
-            run_id = run.as_str(),
-            path = path.as_str(),
-            model,
-            iterations = usage.iterations(),
-            input_tokens = usage.input_tokens(),
-            cached_tokens = usage.cached_tokens(),
-            output_tokens = usage.output_tokens(),
-            cost_usd = usage.cost_usd(),
-            basis = match basis {
-                Basis::Reported => "reported",
-                Basis::Bound => "bound",
-            },
-            "request charged"
-        );
+pub fn charged(journal: &Journal, path: &Scope, model: &str, usage: Usage, basis: Basis) {
+    log(journal, path, Some(model), usage, basis);
+}
+
+/// Logs the requests that a killed process left under way, which resuming the run charges in full.
+/// The journal does not say which model they went to.
+pub fn charged_unsettled(journal: &Journal) {
+    for (path, held) in journal.progress(|it| it.holds.clone()) {
+        log(journal, &path, None, held, Basis::Bound);
     }
+}
+
+fn log(journal: &Journal, path: &Scope, model: Option<&str>, usage: Usage, basis: Basis) {
+    if usage == Usage::default() {
+        return;
+    }
+    let start = || journal.progress(|it| it.start.clone());
+    tracing::info!(
+        target: TARGET,
+        run_id = journal.run().as_str(),
+        workflow = start().as_ref().map(|it| it.name.as_str()),
+        batch = start().as_ref().and_then(|it| it.group.as_deref()),
+        path = path.as_str(),
+        model,
+        iterations = usage.iterations(),
+        input_tokens = usage.input_tokens(),
+        cached_tokens = usage.cached_tokens(),
+        output_tokens = usage.output_tokens(),
+        cost_usd = usage.cost_usd(),
+        basis = match basis {
+            Basis::Reported => "reported",
+            Basis::Bound => "bound",
+        },
+        "request charged"
+    );
 }

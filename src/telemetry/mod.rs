@@ -7,9 +7,12 @@ pub mod audit;
 #[cfg(feature = "nats")]
 pub mod fleet;
 pub mod models;
+#[cfg(feature = "otel")]
+pub mod otlp;
 #[cfg(feature = "cli")]
 pub mod prometheus;
 pub mod runs;
 mod series;
+pub mod spans;
 
 pub use series::describe;

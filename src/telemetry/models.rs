@@ -1,4 +1,4 @@
-//! Metrics and spans for requests to models. The only free label is the model's name.
+//! The metrics of requests to models. The only free label is the model's name.
 
 use std::{
     sync::{
@@ -9,12 +9,15 @@ use std::{
 };
 
 use metrics::{counter, gauge, histogram};
-use tracing::{Span, field::Empty};
+use tracing::Span;
 
-use super::series::{self, *};
+use super::{
+    series::{self, *},
+    spans,
+};
 use crate::{
     policy::BreakerState,
-    types::{Finish, Price, Reply},
+    types::{Price, Reply},
     wire::{Fault, FaultClass},
 };
 
@@ -58,19 +61,7 @@ impl ModelMetrics {
     }
 
     pub fn request(&self, provider: &str, max_tokens: Option<u64>) -> RequestMetrics<'_> {
-        let span = tracing::info_span!(
-            "request",
-            otel.kind = "client",
-            gen_ai.operation.name = "chat",
-            gen_ai.provider.name = provider,
-            gen_ai.request.model = &*self.model,
-            gen_ai.request.max_tokens = max_tokens,
-            gen_ai.response.finish_reasons = Empty,
-            gen_ai.usage.input_tokens = Empty,
-            gen_ai.usage.cache_read.input_tokens = Empty,
-            gen_ai.usage.output_tokens = Empty,
-            error.type = Empty,
-        );
+        let span = spans::request(provider, &self.model, max_tokens);
         RequestMetrics { metrics: self, span, started: Instant::now(), outcome: "cancelled" }
     }
 
@@ -118,20 +109,11 @@ impl RequestMetrics<'_> {
 
     pub fn replied(mut self, reply: &Reply, price: Option<Price>) {
         self.outcome = if reply.is_empty() { "empty" } else { "ok" };
-        let finish = match reply.finish {
-            Finish::Complete if reply.message.calls.is_empty() => "stop",
-            Finish::Complete => "tool_calls",
-            Finish::CutOff => "length",
-            Finish::Refused => "content_filter",
-        };
-        self.span.record("gen_ai.response.finish_reasons", finish);
+        spans::replied(&self.span, reply);
         let Some(tokens) = reply.tokens else { return };
-        for (kind, attribute, count) in [
-            ("input", "gen_ai.usage.input_tokens", tokens.input),
-            ("cached", "gen_ai.usage.cache_read.input_tokens", tokens.cached),
-            ("output", "gen_ai.usage.output_tokens", tokens.output),
-        ] {
-            self.span.record(attribute, count);
+        for (kind, count) in
+            [("input", tokens.input), ("cached", tokens.cached), ("output", tokens.output)]
+        {
             counter!(TOKENS, "model" => self.metrics.model(), "kind" => kind).increment(count);
         }
         if let Some(nanos) = price.map(|price| price.of(tokens).nanos()) {
@@ -144,7 +126,7 @@ impl RequestMetrics<'_> {
 
     pub fn failed(mut self, fault: &Fault) {
         self.outcome = fault.class.name();
-        self.span.record("error.type", self.outcome);
+        spans::failed(&self.span, self.outcome);
         tracing::info!(parent: &self.span, error = fault.message, "the request failed");
     }
 }

@@ -16,6 +16,8 @@
 //! # Ok(()) }
 //! ```
 
+#[cfg(feature = "cli")]
+pub(crate) mod scenario;
 mod script;
 
 pub use script::{Reply, Request, replies, scripted};

@@ -165,7 +165,7 @@ impl Backend for Script {
     }
 }
 
-fn count(prompt: &Prompt<'_>, reply: &Assistant) -> Tokens {
+pub(super) fn count(prompt: &Prompt<'_>, reply: &Assistant) -> Tokens {
     let input = prompt.system.len() as u64 + prompt.messages.iter().map(bytes_of).sum::<u64>();
     let output = bytes_of(&types::Message::Assistant(reply.clone())).div_ceil(BYTES_PER_TOKEN);
     let output = output.min(prompt.max_tokens.unwrap_or(u64::MAX));

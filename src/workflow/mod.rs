@@ -18,6 +18,7 @@ pub mod suggest;
 mod template;
 pub mod yaml;
 
+pub use built_in::{BUILT_IN_TOOLS, GIVEN_TOOLS};
 pub use definition::*;
 pub use duration::parse_duration;
 pub use encoding::decode_text;

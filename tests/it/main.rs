@@ -17,6 +17,10 @@ mod local;
 mod providers;
 #[cfg(all(test, unix, feature = "nats"))]
 mod fleet;
+#[cfg(all(test, unix, feature = "cli"))]
+mod metrics;
+#[cfg(all(test, unix, feature = "cli"))]
+mod scenarios;
 mod support;
 #[cfg(all(test, unix, feature = "cli"))]
 mod batch;

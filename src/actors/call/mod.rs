@@ -7,6 +7,7 @@ mod approval;
 mod delegation;
 mod host;
 pub mod once;
+pub mod stand_in;
 pub mod worker;
 
 use std::{any::Any, panic::AssertUnwindSafe, sync::Arc, time::Instant};
@@ -69,13 +70,12 @@ impl Call {
     /// Takes the call to its end, and returns the record of that, which it has journalled.
     pub async fn perform(&self) -> Result<Record, Paused> {
         let name = self.tool.name();
-        let span = tracing::info_span!(
-            "tool",
-            gen_ai.operation.name = "execute_tool",
-            gen_ai.tool.name = name
-        );
+        let span = telemetry::spans::tool(name, &self.id);
         let began = Instant::now();
-        let result = self.conclude().instrument(span).await?;
+        let result = self.conclude().instrument(span.clone()).await?;
+        if !result.is_ok() {
+            telemetry::spans::failed(&span, telemetry::runs::outcome_of(result.verdict));
+        }
         if matches!(self.caller, Caller::Agent(_)) {
             telemetry::runs::call_ended(name, result.verdict, Some(began.elapsed()));
         }
@@ -133,6 +133,11 @@ impl Call {
 
     /// Runs the tool and records nothing.
     pub async fn invoke(&self) -> Result<Result<CallResult, Failure>, Paused> {
+        let (scope, id, tool, arguments) = (self.scope(), &*self.id, &*self.tool, &*self.arguments);
+        let call = stand_in::Intercepted { scope, id, tool, arguments };
+        if let Some(outcome) = self.run.stand_in.as_ref().and_then(|it| it.answer(&call)) {
+            return Ok(outcome);
+        }
         let context = CallContext {
             workspace: self.run.workspace.clone(),
             run: self.run.id.clone(),

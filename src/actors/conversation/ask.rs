@@ -12,7 +12,9 @@ use crate::{
     },
     agent::{bytes_of, compress::Pressure},
     budget::{Amount, Purpose, Quote},
+    model::Asker,
     store::now,
+    telemetry::spans,
     types::{
         Delta, Ending, Event, Finish, Live, Message, Obstacle, Prompt, Record, Reply, Scope,
         Status, ToolChoice,
@@ -27,7 +29,7 @@ const SUMMARY_TOKENS: u64 = 256;
 impl Conversation {
     /// Records a reply, or else the end of the conversation.
     pub(super) async fn ask(&mut self) -> Result<(), Paused> {
-        let span = tracing::info_span!("turn", messages = self.machine.messages().len());
+        let span = spans::turn(self.machine.messages().len());
         self.ask_until_settled().instrument(span).await
     }
 
@@ -211,6 +213,7 @@ impl Conversation {
                 .journal
                 .announce(|| Live::Passing(Box::new(Event::passing(now(), &brief.scope, delta))));
         };
-        route.attempt(prompt, machine.estimated_tokens(), &on_delta).await
+        let asker = Asker { scope: brief.scope.clone(), agent: brief.role.name.as_str().into() };
+        asker.asks(route.attempt(prompt, machine.estimated_tokens(), &on_delta)).await
     }
 }

@@ -95,6 +95,7 @@ impl Conversation {
             Record::Closed(ending) => {
                 let role = &self.brief().role;
                 let guard = self.machine.tripped_guard(&role.settings);
+                telemetry::spans::ended(&self.span, ending.status);
                 telemetry::runs::conversation_closed(&role.name, ending.status, guard);
             }
             _ => {}
@@ -127,13 +128,7 @@ impl Actor for ConversationActor {
     ) -> Result<Self::State, ActorProcessingErr> {
         myself.cast(ConversationMessage::Advance)?;
         let Brief { role, scope, span: parent, .. } = &engagement.brief;
-        let span = tracing::info_span!(
-            parent: parent,
-            "agent",
-            gen_ai.operation.name = "invoke_agent",
-            gen_ai.agent.name = %role.name,
-            path = %scope,
-        );
+        let span = telemetry::spans::agent(parent, &role.name, scope);
         let (machine, slots, pressure) = Default::default();
         Ok(Box::new(Conversation {
             run,

@@ -13,6 +13,7 @@ use crate::{
         context::{Paused, RunContext},
         crew::Crew,
     },
+    telemetry::spans,
     types::{Decision, Ending, Pending, PendingKind, Record, Scope, Status},
     workflow::{Action, Step, Template, ValueTemplate, Variables},
 };
@@ -76,9 +77,9 @@ impl Place<'_> {
         if let Some(ending) = self.settled(&log) {
             return Ok(ending);
         }
-        let span = tracing::info_span!("step", path = %self.scope);
-        let outcome = self.step_output(&mut log).instrument(span).await;
-        self.end(outcome)
+        let span = spans::step(&self.scope);
+        let outcome = self.step_output(&mut log).instrument(span.clone()).await;
+        self.end(outcome).inspect(|ending| spans::ended(&span, ending.status))
     }
 
     pub fn record(&self, log: &mut StepLog, record: Record) {

@@ -1,0 +1,78 @@
+//! The model that reads its replies from a scenario. Each conversation starts at the top of its
+//! script, so the order in which parallel agents ask does not matter.
+
+use futures_util::{FutureExt, future::BoxFuture};
+
+use super::{
+    ANY, Reply, names,
+    stubs::{List, Stage},
+};
+use crate::{
+    model::{Asker, Backend, OnDelta},
+    runtime::Message,
+    testing::script::count,
+    types::{self, Assistant, Finish, Prompt, ToolCall},
+    wire::{Fault, FaultClass},
+};
+
+/// The answer to a request for a summary. No scripted reply depends on it.
+const SUMMARY: &str = "(a summary)";
+
+impl Backend for Stage {
+    fn complete<'a>(
+        &'a self,
+        prompt: Prompt<'a>,
+        _: OnDelta<'a>,
+    ) -> BoxFuture<'a, Result<types::Reply, Fault>> {
+        async move {
+            let (message, finish) = match Asker::current() {
+                Some(asker) => self.reply_to(&asker, &prompt)?,
+                None => {
+                    let (text, calls) = (SUMMARY.into(), Vec::new());
+                    (Assistant { text, calls, reasoning: None }, Finish::Complete)
+                }
+            };
+            Ok(types::Reply { tokens: Some(count(&prompt, &message)), message, finish })
+        }
+        .boxed()
+    }
+}
+
+impl Stage {
+    fn reply_to(&self, asker: &Asker, prompt: &Prompt<'_>) -> Result<(Assistant, Finish), Fault> {
+        let path = &asker.scope;
+        let Some((reply, number)) = self.next_reply(asker, prompt) else {
+            let number = self.notes.lock().places.get(path).map_or(0, |(_, given)| *given) + 1;
+            self.depart(format!(
+                "`{path}` asked for reply {number}, and `replies` has none for it"
+            ));
+            return Err(Fault::new(FaultClass::Rejected, "the scenario has no reply for it"));
+        };
+        reply.failure.clone().map_or(Ok(()), Err)?;
+        let call = |(position, call): (usize, &super::Call)| {
+            let id = format!("call_{number}_{position}");
+            let promise = call.answer.clone().map(|answer| ((path.clone(), id.clone()), answer));
+            self.notes.lock().promised.extend(promise);
+            ToolCall { id, name: call.tool.clone(), arguments: call.arguments.as_str().into() }
+        };
+        let calls = reply.calls.iter().enumerate().map(call).collect();
+        Ok((Assistant { text: reply.text.as_str().into(), calls, reasoning: None }, reply.finish))
+    }
+
+    /// With its number in the conversation.
+    fn next_reply(&self, asker: &Asker, prompt: &Prompt<'_>) -> Option<(&Reply, usize)> {
+        let (scripts, keys) =
+            (self.scenario.replies.as_ref()?, names::of_conversation(&asker.scope, &asker.agent));
+        let mut keys = keys.iter().map(String::as_str).chain([ANY]);
+        let (key, script) = keys.find_map(|key| scripts.get_key_value(key))?;
+        let task = Message(prompt.messages.first()?.clone());
+        let fits = |reply: &Reply| reply.when.as_ref().is_none_or(|it| task.text().contains(it));
+        let mut notes = self.notes.lock();
+        let (next, given) = notes.places.get(&asker.scope).copied().unwrap_or_default();
+        let position = (next..script.len()).find(|position| fits(&script[*position]))?;
+        notes.take(List::Replies, key, std::iter::once(position));
+        let next = position + usize::from(!script[position].repeats);
+        notes.places.insert(asker.scope.clone(), (next, given + 1));
+        Some((&script[position], given + 1))
+    }
+}

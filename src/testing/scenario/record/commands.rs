@@ -1,0 +1,73 @@
+//! What the commands of steps and checks gave.
+//!
+//! The journal holds a check's verdict only where it refused, so the passes are inferred.
+
+use std::collections::HashMap;
+
+use serde_json::{Map, Value, json};
+
+use super::{Recording, replies::answer};
+use crate::{
+    testing::scenario::names::step_at,
+    types::{Record, Scope, Status},
+    workflow::{Action, Check, Judge},
+};
+
+impl Recording<'_> {
+    pub(super) fn commands(&self) -> Value {
+        let mut stubs = Map::new();
+        let mut refusers: HashMap<&Scope, Vec<usize>> = HashMap::new();
+        for (scope, record) in self.records() {
+            let Some(step) = step_at(self.definition, scope.as_str()) else { continue };
+            let refusers = refusers.entry(scope).or_default();
+            match (&step.action, record) {
+                (Action::Run(_), Record::CallEnded { result, .. }) => {
+                    let (key, text) = answer(result);
+                    stubs.insert(scope.to_string(), json!({key: text}));
+                }
+                (Action::Prompt(step), Record::CheckFailed { check, feedback }) => {
+                    let refusal = Some((*check, feedback.to_string()));
+                    stubs.extend(round(scope, refusers.len(), &step.checks, refusal));
+                    refusers.push(*check);
+                }
+                (Action::Prompt(prompt), Record::StepEnded(ending))
+                    if ending.status != Status::Skipped
+                        && (step.for_each.is_none() || is_item(scope)) =>
+                {
+                    let is_spent = |(position, check): (usize, &Check)| {
+                        refusers.iter().filter(|it| **it == position).count()
+                            >= check.retries as usize
+                    };
+                    let refuser = prompt.checks.iter().enumerate().position(is_spent);
+                    let why = ending.error.clone().filter(|_| ending.status == Status::Failed);
+                    stubs.extend(round(scope, refusers.len(), &prompt.checks, refuser.zip(why)));
+                }
+                _ => {}
+            }
+        }
+        stubs.into()
+    }
+}
+
+/// The stubs of one round of checks, which ends at the one that refused.
+fn round(
+    step: &Scope,
+    round: usize,
+    checks: &[Check],
+    refusal: Option<(usize, String)>,
+) -> Vec<(String, Value)> {
+    let reached = refusal.as_ref().map_or(checks.len(), |(position, _)| position + 1);
+    let stub = |(position, _): (usize, &Check)| {
+        let stub = match &refusal {
+            Some((refuser, why)) if *refuser == position => json!({"error": why}),
+            _ => json!({"result": ""}),
+        };
+        (step.child(format!("check.{round}.{position}")).to_string(), stub)
+    };
+    let checks = checks.iter().enumerate().take(reached);
+    checks.filter(|(_, check)| matches!(check.judge, Judge::Command(_))).map(stub).collect()
+}
+
+fn is_item(scope: &Scope) -> bool {
+    scope.as_str().rsplit('/').next().is_some_and(|name| name.parse::<usize>().is_ok())
+}
