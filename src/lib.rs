@@ -37,6 +37,8 @@ mod fleet;
 mod model;
 mod policy;
 mod runtime;
+#[cfg(feature = "server")]
+mod server;
 mod state;
 mod store;
 mod team;

@@ -81,7 +81,11 @@ fn main() -> Result<(), Failure> {
     if is_chosen("stored") {
         let stored = ours.measure(&mock, workload(200, 1, 1))?.stored_bytes;
         let times = stored / (200 * RESULT_BYTES) as f64;
-        writeln!(stdout(), "Stored for 200 turns: {:.0} KiB, {times:.2}x the text", stored / 1024.0)?;
+        writeln!(
+            stdout(),
+            "Stored for 200 turns: {:.0} KiB, {times:.2}x the text",
+            stored / 1024.0
+        )?;
     }
     if is_chosen("crowd") {
         let peak = ours.measure(&mock, all_at_once(10_000))?.peak_kib / 1024.0;
@@ -98,7 +102,8 @@ fn build_peers() -> Result<[Client; 2], Failure> {
     if !cargo.status()?.success() {
         return Err("the peers did not build".into());
     }
-    Ok(["floor", "rig"].map(|name| Client { program: built.join("release").join(name), arguments: &[] }))
+    Ok(["floor", "rig"]
+        .map(|name| Client { program: built.join("release").join(name), arguments: &[] }))
 }
 
 fn median(

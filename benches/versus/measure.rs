@@ -60,7 +60,9 @@ impl Client {
         let calls = CALLS.load(Ordering::Relaxed) - calls_before;
         let expected = (processes * conversations * (script.tool_turns + 1)) as u64;
         if calls != expected {
-            return Err(format!("{} made {calls} calls of {expected}", self.program.display()).into());
+            return Err(
+                format!("{} made {calls} calls of {expected}", self.program.display()).into()
+            );
         }
         let cpu_ms = cpu_ms_of_children()? - cpu_before;
         Ok(Cost { cpu_ms, calls: calls as f64, peak_kib, stored_bytes: bytes_in(home.path())? })

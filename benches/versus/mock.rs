@@ -73,14 +73,14 @@ async fn complete(Path(script): Path<(usize, usize, u64)>, request: Bytes) -> im
         None => (TOOL, json!({"key": format!("key {turn}")})),
     };
     let function = json!({"name": name, "arguments": arguments.to_string()});
-    let call = json!({"index": 0, "id": format!("call_{turn}"), "type": "function", "function": function});
+    let call =
+        json!({"index": 0, "id": format!("call_{turn}"), "type": "function", "function": function});
     let (last, finish) = match turn < tool_turns {
         true => (json!({"role": "assistant", "tool_calls": [call]}), "tool_calls"),
         false => (json!({"role": "assistant", "content": LAST_WORD}), "stop"),
     };
     let (input, output) = (request.len() / 4, deltas + 10);
-    let usage =
-        json!({"prompt_tokens": input, "completion_tokens": output, "total_tokens": input + output});
+    let usage = json!({"prompt_tokens": input, "completion_tokens": output, "total_tokens": input + output});
     let mut events = vec![event(&json!({"content": "word "}), None, None); deltas];
     events.extend([event(&last, None, None), event(&json!({}), Some(finish), Some(&usage))]);
     events.push("data: [DONE]\n\n".into());

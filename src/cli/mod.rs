@@ -18,11 +18,13 @@ mod progress;
 mod run;
 mod runs;
 mod screen;
+#[cfg(feature = "server")]
+mod serve;
 mod show;
 mod signals;
+mod test;
 #[cfg(feature = "nats")]
 mod worker;
-mod test;
 
 use std::{process::ExitCode, time::Duration};
 
@@ -80,6 +82,12 @@ enum Command {
     Prune(runs::PruneArgs),
     /// List or delete what agents remember between runs
     Memory(memory::MemoryArgs),
+    /// Serve workflows over HTTP, with a panel to watch and steer their runs
+    #[cfg(feature = "server")]
+    Serve(serve::ServeArgs),
+    /// Offer workflows as MCP tools on standard input and output
+    #[cfg(all(feature = "server", feature = "mcp"))]
+    Mcp(serve::McpArgs),
     /// List every mistake in workflow files, with no key and no network
     Validate(authoring::ValidateArgs),
     /// Run scenarios that check what workflows do, or record a run as one
@@ -138,6 +146,10 @@ async fn dispatch(command: Command) -> Result<Exit> {
         Command::Cancel(args) => runs::cancel(args).await,
         Command::Prune(args) => runs::prune(args).await,
         Command::Memory(args) => memory::memory(args).await,
+        #[cfg(feature = "server")]
+        Command::Serve(args) => serve::serve(args).await,
+        #[cfg(all(feature = "server", feature = "mcp"))]
+        Command::Mcp(args) => serve::mcp(args).await,
         Command::Validate(args) => authoring::validate(args),
         Command::Test(args) => test::test(args).await,
         Command::Graph(args) => authoring::graph(args),

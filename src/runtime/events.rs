@@ -32,8 +32,20 @@ impl Events {
         after: u64,
         news: Option<broadcast::Receiver<Live>>,
     ) -> Self {
+        Self::joining(store, run, after, after, news)
+    }
+
+    /// For a reader whose `news` begins after entry number `missed`.
+    pub(super) fn joining(
+        store: Arc<dyn Store>,
+        run: RunId,
+        after: u64,
+        missed: u64,
+        news: Option<broadcast::Receiver<Live>>,
+    ) -> Self {
+        let (ready, has_gap, is_over) = Default::default();
         let follower =
-            Follower { store, run, last_seq: after, news, ready: VecDeque::new(), is_over: false };
+            Follower { store, run, last_seq: after, missed, news, ready, has_gap, is_over };
         Self(futures_util::stream::unfold(follower, Follower::next).fuse().boxed())
     }
 
@@ -55,8 +67,11 @@ struct Follower {
     store: Arc<dyn Store>,
     run: RunId,
     last_seq: u64,
+    missed: u64,
     news: Option<broadcast::Receiver<Live>>,
     ready: VecDeque<Event>,
+    /// Pieces of a reply were lost, so the rest of them would mislead.
+    has_gap: bool,
     is_over: bool,
 }
 
@@ -72,15 +87,21 @@ impl Follower {
     }
 
     async fn fill(&mut self) -> Result<()> {
+        let missed = std::mem::take(&mut self.missed);
+        if missed > self.last_seq {
+            return self.catch_up_to(missed).await;
+        }
         let Some(news) = &mut self.news else { return self.look().await };
         match news.recv().await {
+            Ok(Live::Passing(_)) if self.has_gap => {}
             Ok(Live::Passing(event)) => self.ready.push_back(*event),
             Ok(Live::Entry(entry)) => {
                 self.catch_up_to(entry.seq - 1).await?;
                 self.take(&entry);
+                self.has_gap = false;
                 self.is_over = matches!(entry.records.last(), Some(Record::RunStopped(_)));
             }
-            Err(RecvError::Lagged(_)) => {}
+            Err(RecvError::Lagged(_)) => self.has_gap = true,
             Err(RecvError::Closed) => self.news = None,
         }
         Ok(())

@@ -29,10 +29,10 @@ pub enum Audience {
 }
 
 /// A run that may be set going.
-struct Cleared {
-    start: Arc<Start>,
-    work: Work,
-    first_record: Record,
+pub(super) struct Cleared {
+    pub start: Arc<Start>,
+    pub work: Work,
+    pub first_record: Record,
 }
 
 impl Runtime {
@@ -79,7 +79,7 @@ impl Runtime {
         })
     }
 
-    async fn stored(&self, id: RunId, claim: Claim, progress: Progress) -> Result<Run> {
+    pub(super) async fn stored(&self, id: RunId, claim: Claim, progress: Progress) -> Result<Run> {
         // A crash may have come between the run's last record and its place in the list.
         if let Some(listing) = Listing::of(&id, &progress) {
             listing.save(&**self.keyed()).await?;
@@ -88,7 +88,7 @@ impl Runtime {
         Ok(Run::new(self.clone(), id, None))
     }
 
-    async fn set_going(
+    pub(super) async fn set_going(
         &self,
         id: RunId,
         claim: Claim,
@@ -137,6 +137,8 @@ impl Runtime {
             control.halt(Ending::new(Status::Cancelled));
         }
         let (shared_cap, lender) = (job.shared_cap, Arc::<super::Shared>::downgrade(&self.0));
+        #[cfg(feature = "server")]
+        let watched = (Arc::downgrade(&journal), journal.progress(|it| it.last_seq));
         let launch = Launch {
             id: id.clone(),
             start,
@@ -150,7 +152,14 @@ impl Runtime {
             stand_in: job.stand_in,
         };
         let finished = self.0.orchestrator.launch(launch, control.clone()).await?;
-        Ok(Run::new(self.clone(), id, Some(Live { control, finished, news })))
+        let live = Live {
+            control,
+            finished,
+            news,
+            #[cfg(feature = "server")]
+            journal: watched,
+        };
+        Ok(Run::new(self.clone(), id, Some(live)))
     }
 
     async fn enter_session(&self, session: &str) -> Result<Box<dyn Log>> {
@@ -176,7 +185,7 @@ fn is_settled(progress: &Progress, limits: &Limits, footing: Footing) -> bool {
     })
 }
 
-fn check_is_same(id: &RunId, stored: &Start, wanted: &Start) -> Result<()> {
+pub(super) fn check_is_same(id: &RunId, stored: &Start, wanted: &Start) -> Result<()> {
     let difference = if stored.name != wanted.name || stored.turn.is_some() != wanted.turn.is_some()
     {
         format!("as a run of `{}`", stored.name)

@@ -13,6 +13,8 @@ mod message;
 mod outcome;
 mod oversight;
 mod prepare;
+#[cfg(feature = "server")]
+pub(crate) mod queued;
 pub(crate) mod replay;
 mod run;
 mod teams;

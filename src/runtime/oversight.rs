@@ -133,7 +133,7 @@ impl Runtime {
             if !self.store().is_claimed(&id).await?
                 && let Some(claim) = self.store().claim(&id).await?
             {
-                return self.cancel_claimed(id, claim).await;
+                return self.end_claimed(id, claim, Ending::new(Status::Cancelled)).await;
             }
             tokio::time::sleep(LOOK_EVERY).await;
         }
@@ -172,16 +172,14 @@ impl Runtime {
         }
     }
 
-    async fn cancel_claimed(&self, id: RunId, claim: Claim) -> Result<()> {
+    /// Records the end of a run that nobody works on, unless it has ended for good.
+    pub(super) async fn end_claimed(&self, id: RunId, claim: Claim, ending: Ending) -> Result<()> {
         let keyed = &**self.keyed();
         let journal = Journal::new(id.clone(), self.store().clone(), claim, None);
         let before = journal.progress(Clone::clone);
         let status = before.ending.map(|ending| ending.status);
         if !matches!(status, Some(Status::Completed | Status::Cancelled)) {
-            journal.append(
-                &Scope::default(),
-                vec![Record::RunStopped(Box::new(Ending::new(Status::Cancelled)))],
-            );
+            journal.append(&Scope::default(), vec![Record::RunStopped(Box::new(ending))]);
         }
         for (_, pending) in before.pending.values() {
             inbox::withdraw(keyed, pending).await?;

@@ -31,13 +31,16 @@ pub struct Run {
     runtime: Runtime,
     id: RunId,
     /// `None` if the run had already ended.
-    live: Option<Live>,
+    pub(super) live: Option<Live>,
 }
 
 pub(super) struct Live {
     pub control: Control,
     pub finished: oneshot::Receiver<Finished>,
     pub news: Option<broadcast::Receiver<types::Live>>,
+    /// For readers who come later, with the number of this process's first entry.
+    #[cfg(feature = "server")]
+    pub journal: (std::sync::Weak<crate::store::Journal>, u64),
 }
 
 impl Run {

@@ -20,13 +20,18 @@ pub async fn decision(keyed: &dyn Keyed, id: &str) -> Result<Option<Decision>> {
 
 /// What has not been decided yet. Runs that wait on one `once` key share an id.
 pub async fn undecided(keyed: &dyn Keyed) -> Result<Vec<Pending>> {
-    let mut open = Vec::new();
+    let posted = posted(keyed).await?.into_iter();
+    Ok(posted.filter(|(_, decided)| decided.is_none()).map(|(pending, _)| pending).collect())
+}
+
+/// What runs wait for, each with the decision that its run has yet to pick up.
+pub async fn posted(keyed: &dyn Keyed) -> Result<Vec<(Pending, Option<Decision>)>> {
+    let mut posted = Vec::new();
     for stored in keyed.list::<Pending>(PENDING, "").await? {
-        if decision(keyed, &stored.value.id).await?.is_none() {
-            open.push(stored.value);
-        }
+        let decided = decision(keyed, &stored.value.id).await?;
+        posted.push((stored.value, decided));
     }
-    Ok(open)
+    Ok(posted)
 }
 
 /// Records a decision, and returns what it settles. The same decision again is no error.

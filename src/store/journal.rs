@@ -100,6 +100,13 @@ impl Journal {
         read(&self.book.lock().progress)
     }
 
+    /// The number of the newest entry, and all news after it.
+    #[cfg(feature = "server")]
+    pub fn subscribe(&self) -> Option<(u64, broadcast::Receiver<Live>)> {
+        let book = self.book.lock();
+        Some((book.progress.last_seq, self.audience.as_ref()?.subscribe()))
+    }
+
     /// Tells whoever watches the run. It never waits, and costs nothing when nobody does.
     pub fn announce(&self, news: impl FnOnce() -> Live) {
         if let Some(audience) =

@@ -34,8 +34,8 @@ use serde_json::{Value, json};
 pub use context::{CallContext, Host, Lender, Workspace};
 pub use equipped::Equipped;
 pub use failure::{Cause, Failure};
-pub use process::platform::can_confine;
 pub use kit::{Kit, Outfit};
+pub use process::platform::can_confine;
 #[cfg(feature = "nats")]
 pub use skills::skill_files;
 pub use workshop::{Bench, KitRequest, Workshop, check};

@@ -44,12 +44,12 @@ pub fn dot(definition: &Definition) -> String {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Need {
+pub enum Need {
     Written,
     Named,
 }
 
-fn edges(definition: &Definition) -> impl Iterator<Item = (&Step, &Step, Need)> {
+pub fn edges(definition: &Definition) -> impl Iterator<Item = (&Step, &Step, Need)> {
     definition.steps.iter().flat_map(move |step| {
         let written = step.needs.iter().map(|need| (need, Need::Written));
         let named = step.names.iter().filter(|name| !step.needs.contains(name));
@@ -59,7 +59,7 @@ fn edges(definition: &Definition) -> impl Iterator<Item = (&Step, &Step, Need)> 
 }
 
 /// The step's name, and what it does.
-fn label(step: &Step) -> [String; 2] {
+pub fn label(step: &Step) -> [String; 2] {
     let mut notes = vec![match &step.action {
         Action::Prompt(prompt) => prompt.agent.clone().unwrap_or_else(|| "prompt".into()),
         Action::Run(_) => "run".into(),

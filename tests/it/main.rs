@@ -2,28 +2,30 @@
 #![cfg(all(test, unix, feature = "cli"))]
 
 mod agent_loop;
+#[cfg(all(test, unix, feature = "cli"))]
+mod batch;
 mod compression;
 mod durable;
-mod library;
-mod random_trees;
-mod supervision;
+#[cfg(all(test, unix, feature = "nats"))]
+mod fleet;
 mod gallery;
-mod setup;
+mod library;
 #[cfg(all(test, unix, feature = "cli", feature = "local"))]
 mod llama;
 #[cfg(all(test, unix, feature = "cli", feature = "local"))]
 mod local;
-#[cfg(all(test, feature = "cli"))]
-mod providers;
-#[cfg(all(test, unix, feature = "nats"))]
-mod fleet;
 #[cfg(all(test, unix, feature = "cli"))]
 mod metrics;
+#[cfg(all(test, feature = "cli"))]
+mod providers;
+mod random_trees;
 #[cfg(all(test, unix, feature = "cli"))]
 mod scenarios;
+#[cfg(all(test, unix, feature = "server"))]
+mod server;
+mod setup;
+mod supervision;
 mod support;
-#[cfg(all(test, unix, feature = "cli"))]
-mod batch;
 mod support;
 mod team;
 mod tools;

@@ -1,0 +1,112 @@
+//! `serve` and `mcp`: workflows offered to other programs.
+
+use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
+
+use clap::Args;
+
+use super::{
+    exit::Exit,
+    print,
+    run::{TermsArgs, duration},
+    signals::Signals,
+};
+use crate::{
+    runtime::{Job, Runtime, Subject},
+    server::{Access, Capacity, Catalog, Server, TOKEN_VARIABLE, Terms},
+    types::Result,
+};
+
+#[derive(Args)]
+pub struct ServeArgs {
+    #[command(flatten)]
+    offer: OfferArgs,
+    /// Where to listen; beyond loopback, PETASOS_TOKEN must be set
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8420")]
+    listen: String,
+    /// How many runs work at once
+    #[arg(long, value_name = "N", default_value = "1024")]
+    concurrency: NonZeroUsize,
+    /// How many more are accepted, to wait for their turn; beyond that, the answer is 429
+    #[arg(long, value_name = "N", default_value_t = 1024)]
+    queue: usize,
+    /// How long runs may go on after Ctrl-C or SIGTERM, before they are left for the next start
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = duration)]
+    grace: Duration,
+}
+
+#[cfg(feature = "mcp")]
+#[derive(Args)]
+pub struct McpArgs {
+    #[command(flatten)]
+    offer: OfferArgs,
+}
+
+#[derive(Args)]
+struct OfferArgs {
+    /// The workflows, in YAML or JSON
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// Where commands run and file tools work [default: the current directory]
+    #[arg(long, value_name = "DIR")]
+    workdir: Option<PathBuf>,
+    #[command(flatten)]
+    terms: TermsArgs,
+}
+
+pub async fn serve(args: ServeArgs) -> Result<Exit> {
+    let mut signals = Signals::listen()?;
+    let access = Access::from_environment()?;
+    let runtime = Runtime::new().await?;
+    let catalog = args.offer.load(&runtime)?;
+    let names: Vec<&str> = catalog.workflows().map(|workflow| workflow.name()).collect();
+    let (names, has_token) = (names.join(", "), access.has_token());
+    let capacity = Capacity { working: args.concurrency.get(), queued: args.queue };
+    allow_many_connections();
+    let server = Server::start(runtime, catalog, capacity, access, &args.listen).await?;
+    let who =
+        if has_token { format!("holders of {TOKEN_VARIABLE}") } else { "this machine".into() };
+    print::note(format!("Serving {names} to {who}. The panel is at http://{}/", server.address()));
+    let stop = async {
+        let exit = signals.next().await;
+        print::note("Stopping. Unfinished runs go on when the server is started again.");
+        exit
+    };
+    Ok(server.run(stop, args.grace).await)
+}
+
+#[cfg(feature = "mcp")]
+pub async fn mcp(args: McpArgs) -> Result<Exit> {
+    let mut signals = Signals::listen()?;
+    let runtime = Runtime::new().await?;
+    let catalog = args.offer.load(&runtime)?;
+    let exit = tokio::select! {
+        served = crate::server::mcp::serve(runtime.clone(), catalog) => served.map(|()| Exit::Completed),
+        // Before the service is dropped, which its calls would take for a request to cancel.
+        signal = async { let signal = signals.next().await; runtime.shutdown().await; signal } => Ok(signal),
+    };
+    runtime.shutdown().await;
+    exit
+}
+
+impl OfferArgs {
+    fn load(&self, runtime: &Runtime) -> Result<Catalog> {
+        let Job { model_name, budget, .. } = self.terms.apply(Job::of(Subject::Stored));
+        let terms = Terms { workdir: self.workdir.clone(), model_name, budget };
+        Catalog::load(runtime, &self.files, terms)
+    }
+}
+
+/// Each run holds a socket to its model and often one to its client, and the usual limit is 1,024.
+fn allow_many_connections() {
+    #[cfg(unix)]
+    {
+        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+        /// The most that macOS grants.
+        const WANTED: u64 = 10_240;
+        let limit = getrlimit(Resource::Nofile);
+        if limit.current.is_some_and(|current| current < WANTED) {
+            let current = Some(limit.maximum.map_or(WANTED, |most| most.min(WANTED)));
+            let _ = setrlimit(Resource::Nofile, Rlimit { current, ..limit });
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! The workflows on offer, and the terms that their runs get.
+
+use std::path::{Path, PathBuf};
+
+use indexmap::IndexMap;
+use serde_json::{Map, Value};
+
+use crate::{
+    runtime::{Budget, Job, Runtime, Workflow},
+    types::{Error, Result, Start},
+    workflow::suggest,
+};
+
+const MAX_INPUT_LEVELS: usize = 64;
+
+pub struct Catalog {
+    offers: IndexMap<String, Offer>,
+    /// Every workflow above, canaries included.
+    loaded: Vec<Workflow>,
+    terms: Terms,
+}
+
+/// What the command line sets for every run.
+pub struct Terms {
+    pub workdir: Option<PathBuf>,
+    pub model_name: Option<String>,
+    pub budget: Budget,
+}
+
+pub struct Offer {
+    pub workflow: Workflow,
+}
+
+impl Catalog {
+    /// Reads the files, and refuses what no run of theirs could get past.
+    pub fn load(runtime: &Runtime, files: &[PathBuf], terms: Terms) -> Result<Self> {
+        if let Some(folder) = terms.workdir.as_ref().filter(|folder| !folder.is_dir()) {
+            let folder = folder.display();
+            return Err(Error::invalid(format!("cannot work in {folder}: it is not a folder")));
+        }
+        let mut catalog = Self { offers: IndexMap::new(), loaded: Vec::new(), terms };
+        let added = files.iter().map(|file| catalog.add(runtime, file));
+        let mistakes: Vec<String> = added.filter_map(|it| Some(it.err()?.to_string())).collect();
+        if mistakes.is_empty() { Ok(catalog) } else { Err(Error::invalid(mistakes.join("\n"))) }
+    }
+
+    pub fn workflows(&self) -> impl Iterator<Item = &Workflow> {
+        self.offers.values().map(|offer| &offer.workflow)
+    }
+
+    pub(super) fn loaded(&self) -> &[Workflow] {
+        &self.loaded
+    }
+
+    pub(super) fn offer(&self, name: &str) -> Result<&Offer> {
+        self.offers.get(name).ok_or_else(|| {
+            let advice = suggest::advice(name, self.offers.keys().map(String::as_str));
+            Error::not_found(format!("there is no workflow {:?}; {advice}", suggest::excerpt(name)))
+        })
+    }
+
+    /// The workflow that a run from elsewhere began with, if it is one of these very files.
+    pub(super) fn origin_of(&self, start: &Start) -> Option<&Workflow> {
+        self.workflows().find(|workflow| workflow.began(start))
+    }
+
+    pub(super) fn on_terms(&self, job: Job) -> Job {
+        let Terms { workdir, model_name, budget } = &self.terms;
+        Job { workdir: workdir.clone(), model_name: model_name.clone(), budget: *budget, ..job }
+    }
+
+    fn add(&mut self, runtime: &Runtime, file: &Path) -> Result<()> {
+        let workflow = Workflow::load(file)?;
+        let name = workflow.name().to_string();
+        if self.offers.contains_key(&name) {
+            return Err(Error::invalid(format!(
+                "{}: another file is already called `{name}`. Give one of them a `name` of its own",
+                file.display()
+            )));
+        }
+        runtime.check(&workflow, self.terms.model_name.as_deref())?;
+        self.loaded.push(workflow.clone());
+        self.offers.insert(name, Offer { workflow });
+        Ok(())
+    }
+}
+
+impl Offer {
+    /// The workflow for the runs of `key`, and the name that they go by.
+    pub fn choose(&self, _key: &str) -> (&Workflow, String) {
+        (&self.workflow, self.workflow.name().into())
+    }
+
+    pub fn goes_by(&self, name: &str) -> bool {
+        name == self.workflow.name()
+    }
+}
+
+/// Inputs are stored inside a record, which must stay shallow enough to be read again.
+pub fn check_depth(inputs: &Map<String, Value>) -> Result<()> {
+    fn fits(value: &Value, levels: usize) -> bool {
+        match value {
+            Value::Array(_) | Value::Object(_) if levels == 0 => false,
+            Value::Array(items) => items.iter().all(|item| fits(item, levels - 1)),
+            Value::Object(fields) => fields.values().all(|field| fits(field, levels - 1)),
+            _ => true,
+        }
+    }
+    match inputs.iter().find(|(_, value)| !fits(value, MAX_INPUT_LEVELS)) {
+        Some((name, _)) => Err(Error::invalid(format!(
+            "input `{}` is nested over the limit of {MAX_INPUT_LEVELS} levels",
+            suggest::excerpt(name)
+        ))),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,174 @@
+//! Workflows as MCP tools, on standard input and output. Each call is a run.
+
+use indexmap::IndexMap;
+use rmcp::{
+    ErrorData, RoleServer, ServerHandler, ServiceExt,
+    model::{
+        CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
+        ListToolsResult, PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities,
+        ServerConfig, Tool,
+    },
+    service::{RequestContext, ServerInitializeError},
+};
+use serde_json::{Map, Value};
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio_util::sync::CancellationToken;
+
+use super::{Catalog, catalog::check_depth};
+use crate::{
+    runtime::{Job, Outcome, Runtime, Workflow},
+    types::{Error, Event, EventKind, Result, Status, legal_tool_name},
+    workflow::suggest,
+};
+
+struct Offering {
+    runtime: Runtime,
+    catalog: Catalog,
+    tools: IndexMap<String, Workflow>,
+    /// The client has hung up, which is no request to cancel.
+    gone: CancellationToken,
+}
+
+/// Serves until the client closes standard input.
+pub async fn serve(runtime: Runtime, catalog: Catalog) -> Result<()> {
+    let gone = CancellationToken::new();
+    let offering = Offering { runtime, tools: tools_of(&catalog)?, catalog, gone: gone.clone() };
+    let streams = (input_that_cancels(gone.clone()), tokio::io::stdout());
+    match offering.serve(streams).await {
+        Ok(service) => service.waiting().await.map(drop).map_err(Error::failed),
+        Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
+        Err(why) => Err(Error::failed(format!("the MCP client did not begin properly: {why}"))),
+    }
+}
+
+/// Standard input, which cancels `gone` at its end.
+fn input_that_cancels(gone: CancellationToken) -> impl AsyncRead + Unpin {
+    let end = futures_util::stream::poll_fn(move |_| {
+        gone.cancel();
+        std::task::Poll::Ready(None::<std::io::Result<&[u8]>>)
+    });
+    tokio::io::stdin().chain(tokio_util::io::StreamReader::new(end))
+}
+
+fn tools_of(catalog: &Catalog) -> Result<IndexMap<String, Workflow>> {
+    let mut tools = IndexMap::new();
+    for workflow in catalog.workflows() {
+        let name = workflow.name();
+        if workflow.definition().steps.is_empty() {
+            return Err(Error::invalid(format!("`{name}` has no `steps`, so it cannot be a tool")));
+        }
+        if let Some(other) = tools.insert(legal_tool_name(name).into_owned(), workflow.clone()) {
+            return Err(Error::invalid(format!(
+                "`{name}` and `{}` would be one tool. Give one of them another `name`",
+                other.name()
+            )));
+        }
+    }
+    Ok(tools)
+}
+
+impl ServerHandler for Offering {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("petasos", env!("CARGO_PKG_VERSION")))
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let tool = |(name, workflow): (&String, &Workflow)| {
+            let description = workflow.description().map(String::from);
+            let description = description.unwrap_or(format!("Runs the workflow {name}."));
+            let schema = workflow.input_schema().as_object().cloned().unwrap_or_default();
+            Tool::new(name.clone(), description, schema)
+        };
+        Ok(ListToolsResult::with_all_items(self.tools.iter().map(tool).collect()))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let name = &*request.name;
+        let workflow = self.tools.get(name).ok_or_else(|| {
+            let advice = suggest::advice(name, self.tools.keys().map(String::as_str));
+            let why = format!("there is no tool {:?}; {advice}", suggest::excerpt(name));
+            ErrorData::invalid_params(why, None)
+        })?;
+        // Bad arguments are a result and no protocol error, so that the model can mend them.
+        let result = match self.run(workflow, request.arguments.unwrap_or_default(), &context).await
+        {
+            Ok(outcome) => result_of(&outcome),
+            Err(error) => failure(error.to_string()),
+        };
+        Ok(result.into())
+    }
+}
+
+impl Offering {
+    async fn run(
+        &self,
+        workflow: &Workflow,
+        inputs: Map<String, Value>,
+        context: &RequestContext<RoleServer>,
+    ) -> Result<Outcome> {
+        check_depth(&inputs)?;
+        let job = self.catalog.on_terms(Job { inputs, ..workflow.job() });
+        let mut run = self.runtime.start(job).await?;
+        let (mut events, mut reported) = (run.events(), 0.0);
+        loop {
+            let event = tokio::select! {
+                biased;
+                () = self.gone.cancelled() => break run.interrupt(),
+                () = context.ct.cancelled() => break run.cancel(),
+                event = events.next() => event,
+            };
+            let Some(event) = event else { break };
+            if let Some((token, news)) = context.meta.get_progress_token().zip(news_of(&event)) {
+                reported += 1.0;
+                let progress = ProgressNotificationParam::new(token, reported).with_message(news);
+                let _ = context.peer.notify_progress(progress).await;
+            }
+        }
+        run.outcome().await
+    }
+}
+
+/// Progress also keeps a client from timing out on a long run.
+fn news_of(event: &Event) -> Option<String> {
+    let step = event.path().split('/').next()?;
+    match event.kind() {
+        EventKind::StepStarted { .. } if event.path() == step => Some(format!("{step} started")),
+        EventKind::Replied { model, .. } => Some(format!("{step}: {model} replied")),
+        EventKind::ToolCalled { tool, .. } => Some(format!("{step}: calling {tool}")),
+        _ => None,
+    }
+}
+
+fn result_of(outcome: &Outcome) -> CallToolResult {
+    let (run, status, output) = (outcome.run_id(), outcome.status(), outcome.text());
+    if status == Status::Completed {
+        let mut result = CallToolResult::success(vec![ContentBlock::text(output)]);
+        result.structured_content = Some(outcome.output()).filter(|it| it.is_object()).cloned();
+        return result;
+    }
+    let cause = outcome.error().map(|error| format!(": {error}")).unwrap_or_default();
+    let mut lines = vec![format!("Run {run} stopped as {status}{cause}")];
+    if status == Status::Waiting {
+        let asked = outcome.pending().iter();
+        lines.extend(asked.map(|it| format!("{} {}: {}", it.kind(), it.id(), it.summary())));
+        lines.push(format!(
+            "A person must decide: `petasos pending` shows how, and `petasos resume {run}` then \
+             finishes the run. Calling this tool again would start another."
+        ));
+    }
+    lines.extend((!output.is_empty()).then(|| output.into()));
+    failure(lines.join("\n"))
+}
+
+fn failure(text: String) -> CallToolResult {
+    CallToolResult::error(vec![ContentBlock::text(text)])
+}

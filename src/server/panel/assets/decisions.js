@@ -1,0 +1,85 @@
+// What runs ask of a person, with the buttons that settle it.
+
+import { post } from "./api.js";
+import { h, redrawEach } from "./dom.js";
+import { unmasked } from "./format.js";
+import { explain, mark, runLink } from "./widgets.js";
+
+/** @import { Pending } from "./types.js" */
+/** @typedef {{title: string, hint: string, yes: [string, string], no: [string, string], needsText: boolean}} Kind */
+
+/** @type {Record<string, Kind>} */
+const KINDS = {
+  approval: {
+    title: "Approval needed",
+    hint: "If you reject it, say why (optional)",
+    yes: ["approve", "Approve"],
+    no: ["reject", "Reject"],
+    needsText: false,
+  },
+  question: {
+    title: "A question for you",
+    hint: "Your answer",
+    yes: ["answer", "Answer"],
+    no: ["reject", "Decline"],
+    needsText: true,
+  },
+  unknown_outcome: {
+    title: "Did this happen?",
+    hint: "If it did, its result",
+    yes: ["done", "It happened"],
+    no: ["not_done", "It did not: run it again"],
+    needsText: true,
+  },
+};
+
+/** @param {Pending} pending @param {Kind} kind */
+function controls({ id }, { hint, yes, no, needsText }) {
+  const text = h("input", { placeholder: hint, "aria-label": hint, required: needsText });
+  const problem = h("p", { class: "problem", role: "alert" });
+  /** @param {[string, string]} choice @param {string} style */
+  const button = ([decision, label], style) => {
+    const click = async () => {
+      if (decision === yes[0] && !text.reportValidity()) return;
+      group.disabled = true;
+      try {
+        await post(`pending/${encodeURIComponent(id)}`, { decision, text: text.value });
+      } catch (error) {
+        problem.textContent = explain(error);
+        group.disabled = false;
+      }
+    };
+    return h("button", { class: style, click }, label);
+  };
+  const [refuse, accept] = [button(no, ""), button(yes, "primary")];
+  // Enter sends an answer, but a half-typed reason for rejecting must never approve.
+  text.addEventListener(
+    "keydown",
+    ({ key, isComposing }) => needsText && key === "Enter" && !isComposing && accept.click(),
+  );
+  const group = h("fieldset", "actions", text, refuse, accept);
+  return [group, problem];
+}
+
+/** @param {Pending} pending @param {string} [runName] Given where the run is not the one on show. */
+function decisionView(pending, runName) {
+  const kind = KINDS[pending.kind];
+  const link =
+    runName !== undefined && h("a", { class: "clip", href: runLink(pending.run_id) }, `${runName} ${pending.run_id}`);
+  const title = kind?.title ?? pending.kind;
+  const head = h("header", {}, mark("waiting"), h("h3", {}, title), link);
+  const summary = h("div", "code", unmasked(pending.summary));
+  return [
+    h("section", { class: "decision", "aria-label": title }, head, summary, ...(kind ? controls(pending, kind) : [])),
+  ];
+}
+
+/** @param {HTMLElement} list @param {Pending[]} pending @param {(run: string) => string} [nameOf] */
+export function showDecisions(list, pending, nameOf) {
+  redrawEach(
+    list,
+    pending,
+    ({ id, run_id }) => [`${id}/${run_id}`],
+    (it) => decisionView(it, nameOf?.(it.run_id)),
+  );
+}

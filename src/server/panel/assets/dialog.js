@@ -1,0 +1,44 @@
+// Modal forms.
+
+import { h } from "./dom.js";
+import { explain } from "./widgets.js";
+
+/** @import { Child } from "./dom.js" */
+
+/**
+ * Shows a form until `submit` succeeds or the person closes it, and says which.
+ * @param {{title: string, action: string, fields: Child[], submit: () => unknown}} form
+ * @returns {Promise<boolean>}
+ */
+export function ask({ title, action, fields, submit }) {
+  const problem = h("p", { class: "problem", role: "alert" });
+  const confirm = h("button", "primary", action);
+  const back = h("button", { type: "button", click: () => dialog.close() }, "Close");
+  const send = async (/** @type {Event} */ event) => {
+    event.preventDefault();
+    confirm.disabled = true;
+    try {
+      await submit();
+      dialog.close("submitted");
+    } catch (error) {
+      problem.textContent = explain(error);
+    }
+    confirm.disabled = false;
+  };
+  const form = h("form", { submit: send }, h("h2", {}, title), ...fields, problem, h("div", "actions", back, confirm));
+  /** @type {HTMLDialogElement} */
+  const dialog = h("dialog", { "aria-label": title }, form);
+  document.body.append(dialog);
+  dialog.showModal();
+  return new Promise((resolve) => {
+    dialog.addEventListener("close", () => {
+      dialog.remove();
+      resolve(dialog.returnValue === "submitted");
+    });
+  });
+}
+
+/** @param {string} name @param {HTMLElement} control @param {string} [hint] */
+export function field(name, control, hint) {
+  return h("label", "field", h("span", {}, name, hint && h("span", "faint", ` ${hint}`)), control);
+}

@@ -1,0 +1,190 @@
+// A run as its events tell it: a tree of steps and agents, the shared state, and the budget.
+
+/** @import { Call, Caps, Change, Part, RunEvent, Turn, Usage } from "./types.js" */
+
+/** @type {Usage} */
+export const NOTHING = { iterations: 0, input_tokens: 0, cached_tokens: 0, output_tokens: 0, cost_usd: null };
+
+/** @type {Record<string, string>} */
+const DECIDED = {
+  approve: "A person approved",
+  reject: "A person rejected",
+  answer: "A person answered",
+  done: "A person said that it happened",
+  not_done: "A person said that it did not happen",
+};
+
+/** @param {Usage} a @param {Usage} b @returns {Usage} */
+export function sum(a, b) {
+  return {
+    iterations: a.iterations + b.iterations,
+    input_tokens: a.input_tokens + b.input_tokens,
+    cached_tokens: a.cached_tokens + b.cached_tokens,
+    output_tokens: a.output_tokens + b.output_tokens,
+    cost_usd: a.cost_usd === null && b.cost_usd === null ? null : (a.cost_usd ?? 0) + (b.cost_usd ?? 0),
+  };
+}
+
+/** @param {Part} part @returns {Turn | undefined} */
+export const newestTurn = (part) => part.moments.findLast((moment) => moment.kind === "turn");
+
+/** The part itself, and then each one above it. @param {Part | undefined} part */
+function* lineage(part) {
+  for (let at = part; at; at = at.parent) yield at;
+}
+
+export class Story {
+  /** By path, in the order in which they began. @type {Map<string, Part>} */
+  parts = new Map();
+  /** @type {Part[]} */
+  tops = [];
+  /** Each key's or file's changes, oldest first. @type {Map<string, Change[]>} */
+  state = new Map();
+  /** Who asked each open question. @type {Map<string, Part | undefined>} */
+  asking = new Map();
+  /** @type {Caps} */
+  caps = { tokens: null, cost_usd: null, seconds: null };
+  usage = NOTHING;
+  /** The run's own, as the server last reported it. */
+  status = "running";
+  /** The time worked before the newest start or resume, when that was, and the newest event. */
+  #clock = { worked: 0, since: 0, last: 0 };
+
+  /** Time in which a process worked on the run. Parts begin and end on this clock. */
+  worked(at = this.status === "running" ? Date.now() : this.#clock.last) {
+    const { worked, since } = this.#clock;
+    return worked + (since && Math.max(0, at - since));
+  }
+
+  /** @param {Part} part */
+  statusOf(part) {
+    if (part.end) return part.end.status;
+    const isAsking = [...this.asking.values()].some((asker) => [...lineage(asker)].includes(part));
+    if (isAsking && this.status === "running") return "waiting";
+    return this.status === "failed" ? "interrupted" : this.status;
+  }
+
+  /** Events of a kind that is unknown here are ignored. @param {RunEvent} event */
+  apply(event) {
+    if (event.type === "run_started" || event.type === "run_resumed") {
+      this.#clock = { worked: this.worked(this.#clock.last), since: event.at, last: event.at };
+      this.dropDrafts();
+    } else if (event.type === "run_stopped") {
+      // A run that is cancelled while it waits did no work in between.
+      if (this.#clock.since) this.#clock = { worked: this.worked(event.at), since: 0, last: event.at };
+      this.dropDrafts();
+    }
+    this.#clock.last = event.at;
+    const opens = ["step_started", "step_ended", "agent_started"].includes(event.type);
+    const part = opens ? this.#open(event) : this.#nearest(event.path);
+    if (event.type === "budget") this.caps = event;
+    if (event.type === "asked") this.asking.set(event.pending.id, part);
+    if (event.type === "decided") this.asking.delete(event.id);
+    if (event.type === "state_written") this.#change(event.key, { ...event, by: part });
+    if (event.type === "spent") {
+      for (const payer of [this, ...lineage(part)]) payer.usage = sum(payer.usage, event.usage);
+    }
+    if (part) this.#tell(part, event);
+  }
+
+  dropDrafts() {
+    for (const part of this.parts.values()) part.draft = { text: "", reasoning: "" };
+  }
+
+  /** @param {Part} part @param {RunEvent} event */
+  #tell(part, event) {
+    const { moments } = part;
+    switch (event.type) {
+      case "step_started":
+        return Object.assign(part, { end: undefined, items: event.items });
+      case "agent_started":
+        return Object.assign(part, { isAgent: true, name: event.agent, system: event.system });
+      case "step_ended":
+      case "agent_ended":
+        return (part.end = { ...event, at: this.worked(event.at) });
+      case "prompted":
+        part.end = undefined;
+        return moments.push({ kind: "prompt", text: event.text });
+      case "text_delta":
+        return (part.draft.text += event.text);
+      case "reasoning_delta":
+        return (part.draft.reasoning += event.text);
+      case "spent":
+        return (part.lastSpent = event.usage);
+      case "replied": {
+        const [{ model, text, reasoning }, number] = [event, (newestTurn(part)?.number ?? 0) + 1];
+        moments.push({ kind: "turn", number, model, text, reasoning, usage: part.lastSpent, calls: [] });
+        return Object.assign(part, { end: undefined, lastSpent: NOTHING, draft: { text: "", reasoning: "" } });
+      }
+      case "tool_called":
+        return newestTurn(part)?.calls.push({ ...event, number: event.call, began: this.worked(event.at) });
+      case "tool_ended": {
+        const call = newestTurn(part)?.calls.find(({ number }) => number === event.call);
+        if (!call) return undefined;
+        call.end = { at: this.worked(event.at), result: event.result, isError: event.is_error };
+        return event.is_error && this.#noteConflict(part, call, event);
+      }
+      case "request_failed":
+        part.draft = { text: "", reasoning: "" };
+        return moments.push({ kind: "error", text: `${event.model}: ${event.error}` });
+      case "warning":
+        return moments.push({ kind: "error", text: event.message });
+      case "compressed": {
+        const how = event.removed ? `${event.removed} messages removed` : "long messages shortened";
+        return moments.push({ kind: "note", text: `The history was compressed: ${how}` });
+      }
+      case "decided": {
+        const what = DECIDED[event.decision] ?? event.decision;
+        return moments.push({ kind: "note", text: event.text ? `${what}: ${event.text}` : what });
+      }
+      default:
+        return undefined;
+    }
+  }
+
+  /** @param {Part} by @param {Call} call @param {{at: number, result: string}} ended */
+  #noteConflict(by, call, { at, result }) {
+    if (!result.startsWith("ERROR: conflict")) return;
+    const { key, path, value, content, new_string } = Object(call.arguments);
+    const name = call.tool === "state_put" ? key : path && `file ${path}`;
+    if (name) this.#change(name, { at, by, version: null, value: value ?? content ?? new_string ?? null });
+  }
+
+  /** @param {string} key @param {Change} change */
+  #change(key, change) {
+    const changes = this.state.get(key) ?? [];
+    changes.push(change);
+    this.state.set(key, changes);
+  }
+
+  /** @param {RunEvent} event */
+  #open({ path, at }) {
+    const known = this.parts.get(path);
+    if (known) return known;
+    const parent = this.#nearest(path);
+    /** @type {Part} */
+    const part = {
+      path,
+      name: path.slice(path.lastIndexOf("/") + 1),
+      isAgent: false,
+      parent,
+      children: [],
+      began: this.worked(at),
+      items: null,
+      system: "",
+      moments: [],
+      draft: { text: "", reasoning: "" },
+      usage: NOTHING,
+      lastSpent: NOTHING,
+    };
+    (parent?.children ?? this.tops).push(part);
+    this.parts.set(path, part);
+    return part;
+  }
+
+  /** @param {string} path @returns {Part | undefined} */
+  #nearest(path) {
+    const cut = path.lastIndexOf("/");
+    return this.parts.get(path) ?? (cut < 0 ? undefined : this.#nearest(path.slice(0, cut)));
+  }
+}

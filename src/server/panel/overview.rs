@@ -1,0 +1,63 @@
+//! All that the panel lists: runs, batches, pending decisions, and the workflows that can be run.
+
+use axum::{Json, extract::State};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    server::{
+        App,
+        http::{Answer, Params, Shared},
+    },
+    store::{Among, Listing, list_runs},
+    types::{Pending, Result, Status},
+};
+
+const MAX_LISTED: usize = 2000;
+
+#[derive(Deserialize)]
+pub struct Wanted {
+    limit: usize,
+}
+
+#[derive(Serialize)]
+pub struct Overview {
+    runs: Vec<Listing>,
+    pending: Vec<Pending>,
+    workflows: Vec<Runnable>,
+}
+
+#[derive(Serialize)]
+struct Runnable {
+    name: String,
+    description: Option<String>,
+    inputs: Value,
+}
+
+pub async fn serve(State(app): Shared, Params(wanted): Params<Wanted>) -> Answer<Overview> {
+    let runnable = app.catalog.workflows().filter(|it| !it.definition().steps.is_empty());
+    let workflows = runnable.map(|workflow| Runnable {
+        name: workflow.name().into(),
+        description: workflow.description().map(String::from),
+        inputs: workflow.input_schema().clone(),
+    });
+    let workflows = workflows.collect();
+    let runs = listed(&app, Among::Single, wanted.limit).await?;
+    Ok(Json(Overview { runs, pending: app.runtime.pending().await?, workflows }))
+}
+
+/// The list is a cache, and says `running` of a run whose process was killed.
+async fn listed(app: &App, among: Among, limit: usize) -> Result<Vec<Listing>> {
+    let mut runs = list_runs(&**app.runtime.keyed(), among, "", limit.min(MAX_LISTED)).await?;
+    for run in runs.iter_mut().filter(|run| !run.status.is_finished()) {
+        if app.dispatcher.is_queued(&run.id) {
+            run.status = Status::Pending;
+        } else if app.dispatcher.holds(&run.id) {
+            run.status = Status::Running;
+        } else if run.status == Status::Running && !app.runtime.store().is_claimed(&run.id).await? {
+            let survey = app.runtime.survey(&run.id).await;
+            run.status = survey.map_or(Status::Interrupted, |survey| survey.status());
+        }
+    }
+    Ok(runs)
+}

@@ -1,0 +1,13 @@
+//! `petasos serve` and `petasos mcp`, through real sockets and pipes.
+
+mod access;
+mod bot;
+mod chat;
+mod events;
+mod load;
+#[cfg(feature = "mcp")]
+mod mcp;
+mod panel;
+mod rig;
+mod runs;
+mod waking;

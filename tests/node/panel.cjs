@@ -1,0 +1,115 @@
+// Uses the panel in headless Chromium as a person would. tests/it/server/panel.rs sets the scene.
+
+const assert = require("node:assert/strict");
+const { existsSync, writeFileSync } = require("node:fs");
+const { delimiter, join } = require("node:path");
+const { chromium } = require("playwright-core");
+
+const [url, markup] = process.argv.slice(2);
+
+function findChromium() {
+  const folders = process.env.PATH.split(delimiter);
+  const candidates = ["chromium", "chromium-browser"].flatMap((name) => folders.map((folder) => join(folder, name)));
+  return process.env.CHROMIUM ?? candidates.find(existsSync) ?? assert.fail("no Chromium: run .ci/panel");
+}
+
+const press = (within, name) => within.getByRole("button", { name, exact: true }).click();
+const region = (page, name) => page.getByRole("region", { name });
+const sees = (within, text) => within.getByText(text).first().waitFor();
+const hasStatus = (page, status) => page.locator(`.title .badge[data-status=${status}]`).waitFor();
+
+async function giveToken(page, name, token) {
+  await page.getByLabel(name).fill(token);
+  await press(page, "Continue");
+}
+
+async function startsAndWatchesARun(page) {
+  await press(page, "New run");
+  await page.getByRole("dialog").getByLabel("text").fill("Pay.");
+  await press(page, "Start");
+  await hasStatus(page, "running");
+  await sees(region(page, "Agents"), "thinking");
+  await region(page, "Steps").locator("button[data-status=pending]", { hasText: "echo" }).waitFor();
+  writeFileSync("watched", "");
+  await sees(region(page, "Agents"), `said ${markup}`);
+  await sees(region(page, "Agents"), `thought ${markup}`);
+  await sees(region(page, "Shared state"), "2 versions · 1 conflict");
+}
+
+async function answersAndApproves(page) {
+  await sees(region(page, "A question for you"), `asked ${markup}`);
+  assert.doesNotMatch(await region(page, "A question for you").innerText(), /\u202e/);
+  await page.getByLabel("Your answer").fill("The blue one.");
+  await press(page, "Answer");
+  await giveToken(page, "PETASOS_APPROVER_TOKEN", "boss");
+  await sees(region(page, "Agents"), "A person answered: The blue one.");
+  await sees(region(page, "Approval needed"), "pay");
+  assert.ok(!existsSync("log.txt"));
+  await press(page, "Approve");
+  await hasStatus(page, "completed");
+  await sees(region(page, "Result"), `heard logged 7 ${markup}`);
+  await sees(page, "5 of 90");
+}
+
+async function seesNoMarkup(page) {
+  assert.equal(await page.locator("main img, main b").count(), 0);
+  assert.match(await page.title(), /Petasos/);
+}
+
+async function fitsAPhone(page) {
+  const wide = page.viewportSize();
+  await page.setViewportSize({ width: 375, height: 700 });
+  await page.waitForFunction("document.documentElement.scrollWidth <= innerWidth");
+  await page.setViewportSize(wide);
+}
+
+async function rejectsAndCancelsTheCommandsRuns(page) {
+  const open = async (id) => {
+    await page.getByRole("navigation").getByRole("link", { name: id }).click();
+    await sees(page.locator(".title"), id);
+  };
+  await open("to reject");
+  await page.getByLabel("say why").fill("Too dear.");
+  await press(page, "Reject");
+  await sees(region(page, "Result"), "Too dear.");
+  await open("to cancel");
+  await press(page, "Cancel run");
+  await press(page, "End it for good");
+  await hasStatus(page, "cancelled");
+}
+
+async function opensABatchAndOneOfItsRows(page) {
+  await press(page, "Batches");
+  await page.getByRole("navigation").getByRole("link", { name: "answers.jsonl" }).click();
+  await sees(page, "2 of 2");
+  await region(page, "Newest rows").getByRole("link").first().click();
+  await sees(region(page, "Result"), /heard (first|second)/);
+}
+
+async function main() {
+  const browser = await chromium.launch({ executablePath: findChromium(), args: ["--disable-quic"] });
+  try {
+    const page = await browser.newPage({ viewport: { width: 1280, height: 900 } });
+    page.setDefaultTimeout(60_000);
+    const faults = [];
+    page.on("pageerror", (error) => faults.push(error.stack));
+    page.on("console", (message) => /Content.Security.Policy/i.test(message.text()) && faults.push(message.text()));
+    page.on("request", (request) => request.url().startsWith(url) || faults.push(request.url()));
+    await page.goto(url);
+    await giveToken(page, "PETASOS_TOKEN", "client");
+    await sees(page, "2 decisions wait for you");
+    await fitsAPhone(page);
+    await startsAndWatchesARun(page);
+    await seesNoMarkup(page);
+    await answersAndApproves(page);
+    await seesNoMarkup(page);
+    await fitsAPhone(page);
+    await rejectsAndCancelsTheCommandsRuns(page);
+    await opensABatchAndOneOfItsRows(page);
+    assert.deepEqual(faults, []);
+  } finally {
+    await browser.close();
+  }
+}
+
+void main();
