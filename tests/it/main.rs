@@ -2,30 +2,26 @@
 #![cfg(all(test, unix, feature = "cli"))]
 
 mod agent_loop;
-#[cfg(all(test, unix, feature = "cli"))]
 mod batch;
 mod compression;
 mod durable;
-#[cfg(all(test, unix, feature = "nats"))]
+#[cfg(feature = "nats")]
 mod fleet;
 mod gallery;
+mod layers;
 mod library;
-#[cfg(all(test, unix, feature = "cli", feature = "local"))]
+#[cfg(feature = "local")]
 mod llama;
-#[cfg(all(test, unix, feature = "cli", feature = "local"))]
+#[cfg(feature = "local")]
 mod local;
-#[cfg(all(test, unix, feature = "cli"))]
 mod metrics;
-#[cfg(all(test, feature = "cli"))]
 mod providers;
 mod random_trees;
-#[cfg(all(test, unix, feature = "cli"))]
 mod scenarios;
-#[cfg(all(test, unix, feature = "server"))]
+#[cfg(feature = "server")]
 mod server;
 mod setup;
 mod supervision;
-mod support;
 mod support;
 mod team;
 mod tools;
