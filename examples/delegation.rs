@@ -17,7 +17,7 @@ async fn main() -> petasos::Result<()> {
             .instructions("Read the file, and say what could break.")
             .built_in("read_file");
         let files = std::env::args().skip(1).map(|file| (&reviewer, format!("Review {file}")));
-        let reviews = run.delegate::<Review, _>(files).await?;
+        let reviews = run.delegate::<Review>(files).await?;
         Ok(reviews.into_iter().collect::<Result<Vec<_>, _>>()?)
     });
 

@@ -34,6 +34,8 @@ mod budget;
 pub mod cli;
 #[cfg(feature = "nats")]
 mod fleet;
+#[cfg(all(any(test, fuzzing), feature = "batch"))]
+pub mod fuzzing;
 mod model;
 mod policy;
 mod runtime;
@@ -48,6 +50,11 @@ mod tool;
 mod types;
 mod wire;
 mod workflow;
+
+/// The manual's examples are tested too.
+#[cfg(all(doctest, feature = "batch"))]
+#[doc = concat!(include_str!("../docs/rust.md"), include_str!("../docs/batches.md"))]
+mod manual {}
 
 #[cfg(feature = "batch")]
 pub use batch::{Batch, BatchReport};

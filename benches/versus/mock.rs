@@ -68,7 +68,8 @@ async fn complete(Path(script): Path<(usize, usize, u64)>, request: Bytes) -> im
         tokio::time::sleep(Duration::from_millis(reply_ms)).await;
     }
     // A workflow's only tool that runs inside the process is a built-in one.
-    let (name, arguments) = match memmem::find(&request[..request.len().min(2_000)], "calculator") {
+    let (name, arguments) = match memmem::find(&request[..request.len().min(2_000)], b"calculator")
+    {
         Some(_) => ("calculator", json!({"a": turn, "b": 1, "operation": "add"})),
         None => (TOOL, json!({"key": format!("key {turn}")})),
     };

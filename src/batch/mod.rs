@@ -13,7 +13,7 @@ mod recall;
 pub(crate) mod record;
 pub(crate) mod report;
 mod roster;
-mod rows;
+pub(crate) mod rows;
 pub(crate) mod runner;
 mod session;
 mod state;
@@ -21,6 +21,8 @@ mod trajectories;
 
 use std::{path::PathBuf, sync::Arc};
 
+#[cfg(feature = "server")]
+pub(crate) use canary::Arm;
 pub(crate) use canary::Canary;
 #[cfg(feature = "cli")]
 pub(crate) use canary::CanaryFlag;

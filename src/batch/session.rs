@@ -97,7 +97,7 @@ impl Session {
         }
         record.cap = batch.cap.or(record.cap);
         record.seal = None;
-        record.summary = self.summarise().await?;
+        self.record.summary = self.summarise().await?;
         self.record.summary.notes = notes;
 
         let (path, out) = (batch.trajectories.clone(), self.output.path().to_owned());

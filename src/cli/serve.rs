@@ -11,6 +11,7 @@ use super::{
     signals::Signals,
 };
 use crate::{
+    batch::CanaryFlag,
     runtime::{Job, Runtime, Subject},
     server::{Access, Capacity, Catalog, Server, TOKEN_VARIABLE, Terms},
     types::Result,
@@ -32,6 +33,9 @@ pub struct ServeArgs {
     /// How long runs may go on after Ctrl-C or SIGTERM, before they are left for the next start
     #[arg(long, value_name = "TIME", default_value = "2s", value_parser = duration)]
     grace: Duration,
+    /// Send this share of the runs to another workflow, such as `new.yaml=10`
+    #[arg(long, value_name = "FILE=PERCENT")]
+    canary: Option<CanaryFlag>,
 }
 
 #[cfg(feature = "mcp")]
@@ -57,7 +61,10 @@ pub async fn serve(args: ServeArgs) -> Result<Exit> {
     let mut signals = Signals::listen()?;
     let access = Access::from_environment()?;
     let runtime = Runtime::new().await?;
-    let catalog = args.offer.load(&runtime)?;
+    let mut catalog = args.offer.load(&runtime)?;
+    if let Some(canary) = &args.canary {
+        catalog.add_canary(&runtime, canary.load()?)?;
+    }
     let names: Vec<&str> = catalog.workflows().map(|workflow| workflow.name()).collect();
     let (names, has_token) = (names.join(", "), access.has_token());
     let capacity = Capacity { working: args.concurrency.get(), queued: args.queue };

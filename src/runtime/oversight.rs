@@ -66,7 +66,7 @@ impl Runtime {
     /// The newest runs, newest first, without the rows of batches.
     pub async fn runs(&self, limit: usize) -> Result<Vec<RunSummary>> {
         let mut runs = Vec::new();
-        for listing in list_runs(&**self.keyed(), Among::Single, "", limit).await? {
+        for listing in list_runs(&**self.keyed(), Among::Batch(None), "", limit).await? {
             let Listing { id, name, mut status, started_at, updated_at, usage, .. } = listing;
             if status == Status::Running && !self.store().is_claimed(&id).await? {
                 status = self

@@ -162,9 +162,17 @@ impl Runtime {
     pub(crate) fn check(&self, job: &Job) -> Result<()> {
         let Some(workflow) = job.workflow() else { return Ok(()) };
         job.canonical_workdir()?;
-        let team = workflow.team(&self.0, Needs::Steps, job.model_name.as_deref())?;
-        let has_cap = job.budget.0.or(workflow.definition().budget).cost.is_some();
-        if has_cap || job.shared_cap.is_some() { team.check_prices() } else { Ok(()) }
+        let Definition { steps, agents, budget, .. } = &**workflow.definition();
+        let has_cap = job.budget.0.or(*budget).cost.is_some() || job.shared_cap.is_some();
+        let check = |needs| {
+            let team = workflow.team(&self.0, needs, job.model_name.as_deref())?;
+            if has_cap { team.check_prices() } else { Ok(()) }
+        };
+        if steps.is_empty() {
+            agents.keys().try_for_each(|agent| check(Needs::Agent(Some(agent.clone()))))
+        } else {
+            check(Needs::Steps)
+        }
     }
 
     /// Joins the job to its models and tools. All that can be known to be wrong is refused here.

@@ -13,7 +13,6 @@ use super::{
 };
 use crate::{
     store::{Claim, Journal, Listing, Progress, Store, inbox},
-    team::Needs,
     types::{Ending, Error, ErrorKind, Origin, Record, Result, RunId, Scope, Start, Status},
 };
 
@@ -38,23 +37,6 @@ pub struct Tap {
 }
 
 impl Runtime {
-    /// Refuses now what every run of `workflow` would be refused for, such as a missing key.
-    pub(crate) fn check(&self, workflow: &Workflow, model: Option<&str>) -> Result<()> {
-        let definition = workflow.definition();
-        let needs: Vec<Needs> = if definition.steps.is_empty() {
-            definition.agents.keys().map(|agent| Needs::Agent(Some(agent.clone()))).collect()
-        } else {
-            vec![Needs::Steps]
-        };
-        for needs in needs {
-            let team = workflow.team(&self.0, needs, model)?;
-            if definition.budget.cost.is_some() {
-                team.check_prices()?;
-            }
-        }
-        Ok(())
-    }
-
     /// Checks `job` and records it as run `id` of `name`, durably, without starting it. If that
     /// run exists, it must be the same job under one of the names that `is_same_name` accepts.
     pub(crate) async fn enlist(

@@ -2,6 +2,7 @@
 
 use std::{
     path::Path,
+    pin::Pin,
     sync::{
         Arc, Weak,
         atomic::{AtomicU32, Ordering},
@@ -42,33 +43,17 @@ impl ToolContext {
     /// With `T` as `String` an answer is its text. Otherwise each subagent is asked for JSON that
     /// fits `T`. One that fails or runs out of budget gives an error in its place; the outer error
     /// means that none ran, for instance because the budget cannot fund them.
-    pub async fn delegate<'a, T, G>(
+    pub fn delegate<'a, T: DeserializeOwned + JsonSchema + 'static>(
         &self,
-        tasks: impl IntoIterator<Item = (&'a Agent, G)>,
-    ) -> Result<Vec<Result<T>>>
-    where
-        T: DeserializeOwned + JsonSchema,
-        G: Into<String>,
-    {
-        let assignments = self.assign(tasks, schema_of::<T>())?;
-        let names: Vec<String> =
-            assignments.iter().map(|task| format!("the agent `{}`", task.agent)).collect();
-        let endings = match self.0.call.host.delegate(assignments).await {
-            Ok(endings) => endings,
-            Err(failure) if failure.cause == Cause::Waiting => {
-                self.0.paused.notify_one();
-                std::future::pending().await
-            }
-            Err(failure) => return Err(Error::failed(failure.message)),
-        };
-        let answers = names.iter().zip(endings);
-        Ok(answers
-            .map(|(who, it)| parse_output(who, it.status, &it.output, it.error.as_deref()))
-            .collect())
+        tasks: impl IntoIterator<Item = (&'a Agent, impl Into<String>)>,
+    ) -> Pin<Box<dyn Future<Output = Result<Vec<Result<T>>>> + Send + '_>> {
+        // Not an `async fn`, whose future would hold the iterator and so often not be `Send`.
+        let assignments = self.assign(tasks, schema_of::<T>());
+        Box::pin(async { self.collect(assignments?).await })
     }
 
     /// Runs one subagent, as [`delegate`](ToolContext::delegate) does.
-    pub async fn ask<T: DeserializeOwned + JsonSchema>(
+    pub async fn ask<T: DeserializeOwned + JsonSchema + 'static>(
         &self,
         agent: &Agent,
         goal: impl Into<String>,
@@ -142,6 +127,26 @@ impl ToolContext {
             outcome = body(Self(loan.clone())) => outcome,
             () = loan.paused.notified() => Err(ToolError(Failure::new(Cause::Waiting, "a subagent waits"))),
         }
+    }
+
+    async fn collect<T: DeserializeOwned>(
+        &self,
+        assignments: Vec<Assignment>,
+    ) -> Result<Vec<Result<T>>> {
+        let names: Vec<String> =
+            assignments.iter().map(|task| format!("the agent `{}`", task.agent)).collect();
+        let endings = match self.0.call.host.delegate(assignments).await {
+            Ok(endings) => endings,
+            Err(failure) if failure.cause == Cause::Waiting => {
+                self.0.paused.notify_one();
+                std::future::pending().await
+            }
+            Err(failure) => return Err(Error::failed(failure.message)),
+        };
+        let answers = names.iter().zip(endings);
+        Ok(answers
+            .map(|(who, it)| parse_output(who, it.status, &it.output, it.error.as_deref()))
+            .collect())
     }
 
     fn assign<'a, G: Into<String>>(

@@ -6,12 +6,15 @@ use indexmap::IndexMap;
 use serde_json::{Map, Value};
 
 use crate::{
+    batch::{Arm, Canary},
     runtime::{Budget, Job, Runtime, Workflow},
     types::{Error, Result, Start},
     workflow::suggest,
 };
 
 const MAX_INPUT_LEVELS: usize = 64;
+/// Ends the name of a canary's runs.
+const CANARY: &str = ":canary";
 
 pub struct Catalog {
     offers: IndexMap<String, Offer>,
@@ -28,7 +31,8 @@ pub struct Terms {
 }
 
 pub struct Offer {
-    pub workflow: Workflow,
+    workflow: Workflow,
+    canary: Option<Canary>,
 }
 
 impl Catalog {
@@ -42,6 +46,20 @@ impl Catalog {
         let added = files.iter().map(|file| catalog.add(runtime, file));
         let mistakes: Vec<String> = added.filter_map(|it| Some(it.err()?.to_string())).collect();
         if mistakes.is_empty() { Ok(catalog) } else { Err(Error::invalid(mistakes.join("\n"))) }
+    }
+
+    /// It stands in for the workflow of its own name, or for the only one.
+    pub fn add_canary(&mut self, runtime: &Runtime, canary: Canary) -> Result<()> {
+        runtime.check(&self.on_terms(canary.workflow.job()))?;
+        let (name, only) = (canary.workflow.name(), (self.offers.len() == 1).then_some(0));
+        let index = self.offers.get_index_of(name).or(only).ok_or_else(|| {
+            Error::invalid(format!(
+                "the canary is called `{name}`. Give it the `name` of the workflow that it stands in for"
+            ))
+        })?;
+        self.loaded.push(canary.workflow.clone());
+        self.offers[index].canary = Some(canary);
+        Ok(())
     }
 
     pub fn workflows(&self) -> impl Iterator<Item = &Workflow> {
@@ -78,21 +96,24 @@ impl Catalog {
                 file.display()
             )));
         }
-        runtime.check(&workflow, self.terms.model_name.as_deref())?;
+        runtime.check(&self.on_terms(workflow.job()))?;
         self.loaded.push(workflow.clone());
-        self.offers.insert(name, Offer { workflow });
+        self.offers.insert(name, Offer { workflow, canary: None });
         Ok(())
     }
 }
 
 impl Offer {
     /// The workflow for the runs of `key`, and the name that they go by.
-    pub fn choose(&self, _key: &str) -> (&Workflow, String) {
-        (&self.workflow, self.workflow.name().into())
+    pub fn choose(&self, key: &str) -> (&Workflow, String) {
+        match self.canary.as_ref().filter(|canary| canary.arm_of(key) == Arm::Canary) {
+            Some(canary) => (&canary.workflow, format!("{}{CANARY}", self.workflow.name())),
+            None => (&self.workflow, self.workflow.name().into()),
+        }
     }
 
     pub fn goes_by(&self, name: &str) -> bool {
-        name == self.workflow.name()
+        matches!(name.strip_prefix(self.workflow.name()), Some("" | CANARY))
     }
 }
 

@@ -51,23 +51,23 @@ impl Listing {
 /// One page of runs, from the one after the key `after`.
 pub async fn list_runs(
     keyed: &dyn Keyed,
-    among: Among,
+    among: Among<'_>,
     after: &str,
     limit: usize,
 ) -> Result<Vec<Listing>> {
     let prefix = match among {
         Among::All => String::new(),
-        Among::Single => prefix(None),
+        Among::Batch(id) => prefix(id),
     };
     let page = keyed.page::<Listing>(RUNS, &prefix, after, limit).await?;
     Ok(page.into_iter().map(|stored| stored.value).collect())
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Among {
+pub enum Among<'a> {
     All,
-    /// Runs that are no row of a batch.
-    Single,
+    /// The rows of this batch; with `None`, the runs that are no row of any.
+    Batch(Option<&'a str>),
 }
 
 fn prefix(group: Option<&str>) -> String {

@@ -34,7 +34,7 @@ use serde_json::{Value, json};
 pub use context::{CallContext, Host, Lender, Workspace};
 pub use equipped::Equipped;
 pub use failure::{Cause, Failure};
-pub use kit::{Kit, Outfit};
+pub use kit::Kit;
 pub use process::platform::can_confine;
 #[cfg(feature = "nats")]
 pub use skills::skill_files;

@@ -6,8 +6,24 @@ use regex::Regex;
 
 /// A module may name only those before it.
 const LAYERS: [&str; 18] = [
-    "types", "agent", "budget", "policy", "wire", "workflow", "store", "telemetry", "model", "state",
-    "tool", "team", "actors", "runtime", "testing", "batch", "fleet", "server",
+    "types",
+    "agent",
+    "budget",
+    "policy",
+    "wire",
+    "workflow",
+    "store",
+    "telemetry",
+    "model",
+    "state",
+    "tool",
+    "team",
+    "actors",
+    "runtime",
+    "testing",
+    "batch",
+    "fleet",
+    "server",
 ];
 const PURE: [&str; 5] = ["types", "agent", "budget", "policy", "wire"];
 
@@ -50,7 +66,10 @@ fn every_module_has_its_layer() {
     let root = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("src");
     for entry in fs::read_dir(root).unwrap() {
         let name = entry.unwrap().file_name().into_string().unwrap();
-        assert!(LAYERS.contains(&&*name) || ["cli", "lib.rs", "main.rs"].contains(&&*name), "{name}");
+        assert!(
+            LAYERS.contains(&&*name) || ["cli", "lib.rs", "main.rs"].contains(&&*name),
+            "{name}"
+        );
     }
 }
 
@@ -77,7 +96,8 @@ fn only_the_actors_name_ractor() {
 
 #[test]
 fn the_pure_layers_have_no_runtime_clock_or_randomness() {
-    let impure = Regex::new(r"tokio|(Instant|SystemTime|Timestamp)::now|\.elapsed\(\)|fastrand").unwrap();
+    let impure =
+        Regex::new(r"tokio|(Instant|SystemTime|Timestamp)::now|\.elapsed\(\)|fastrand").unwrap();
     for (path, code) in PURE.into_iter().flat_map(sources) {
         assert_eq!(impure.find(&code).map(|it| it.as_str()), None, "{}", path.display());
     }

@@ -89,7 +89,7 @@ async fn code_delegates_to_many_at_once_and_gets_typed_answers_in_order() {
     let job = Job::code("measure", async |context| {
         let agent = counter();
         let words = ["a", "fail", "hats"].map(|word| (&agent, word));
-        let answers = context.delegate::<Length, _>(words).await?;
+        let answers = context.delegate::<Length>(words).await?;
         Ok(answers.into_iter().map(|it| it.ok().map(|it| it.letters)).collect::<Vec<_>>())
     });
     let project = Project::new();

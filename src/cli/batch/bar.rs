@@ -9,7 +9,7 @@ use crate::{
     batch::report::{Summary, Tally},
     cli::{
         print,
-        progress::{Progress, Watcher},
+        progress::{Detail, Progress, Watcher},
     },
     types::{Event, EventKind, Status},
 };
@@ -32,7 +32,11 @@ struct Shown {
 
 impl Bar {
     pub fn new(is_quiet: bool) -> Self {
-        Self { is_quiet, shown: Mutex::new(None), preparation: Mutex::new(Progress::new(is_quiet)) }
+        Self {
+            is_quiet,
+            shown: Mutex::new(None),
+            preparation: Mutex::new(Progress::new(Detail::Quiet)),
+        }
     }
 
     /// Shows the embedded model's download.

@@ -102,7 +102,7 @@ pub async fn list(State(app): Shared, Params(page): Params<Page>) -> Answer<Vec<
         None => String::new(),
     };
     let mut runs = Vec::new();
-    for listing in list_runs(&**app.runtime.keyed(), Among::Single, &after, limit).await? {
+    for listing in list_runs(&**app.runtime.keyed(), Among::Batch(None), &after, limit).await? {
         match RunObject::of(&app, &listing.id).await {
             // Pruned meanwhile, or not yet on the disk.
             Err(error) if error.kind() == ErrorKind::NotFound => {}

@@ -20,6 +20,7 @@ macro_rules! assets {
 pub fn routes() -> Router<Arc<App>> {
     let data = Router::new()
         .route("/v1/panel/overview", get(overview::serve))
+        .route("/v1/panel/batches/{id}/runs", get(overview::newest_rows))
         .route("/v1/panel/runs/{id}", get(run::serve));
     let files = assets![
         "api.js",

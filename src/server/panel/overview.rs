@@ -5,15 +5,17 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
+    batch::{record, report::Summary},
     server::{
         App,
-        http::{Answer, Params, Shared},
+        http::{Answer, Id, Params, Shared},
     },
     store::{Among, Listing, list_runs},
     types::{Pending, Result, Status},
 };
 
 const MAX_LISTED: usize = 2000;
+const ROWS_LISTED: usize = 50;
 
 #[derive(Deserialize)]
 pub struct Wanted {
@@ -23,8 +25,18 @@ pub struct Wanted {
 #[derive(Serialize)]
 pub struct Overview {
     runs: Vec<Listing>,
+    batches: Vec<Batch>,
     pending: Vec<Pending>,
     workflows: Vec<Runnable>,
+}
+
+#[derive(Serialize)]
+struct Batch {
+    id: String,
+    out: String,
+    started_at: u64,
+    #[serde(flatten)]
+    summary: Summary,
 }
 
 #[derive(Serialize)]
@@ -42,12 +54,20 @@ pub async fn serve(State(app): Shared, Params(wanted): Params<Wanted>) -> Answer
         inputs: workflow.input_schema().clone(),
     });
     let workflows = workflows.collect();
-    let runs = listed(&app, Among::Single, wanted.limit).await?;
-    Ok(Json(Overview { runs, pending: app.runtime.pending().await?, workflows }))
+    let runs = listed(&app, Among::Batch(None), wanted.limit).await?;
+    let batches = record::list(&app.runtime).await?.into_iter().take(wanted.limit).map(|batch| {
+        Batch { id: batch.id, out: batch.out, started_at: batch.started_at, summary: batch.summary }
+    });
+    let pending = app.runtime.pending().await?;
+    Ok(Json(Overview { runs, batches: batches.collect(), pending, workflows }))
+}
+
+pub async fn newest_rows(State(app): Shared, Id(batch): Id) -> Answer<Vec<Listing>> {
+    Ok(Json(listed(&app, Among::Batch(Some(&batch)), ROWS_LISTED).await?))
 }
 
 /// The list is a cache, and says `running` of a run whose process was killed.
-async fn listed(app: &App, among: Among, limit: usize) -> Result<Vec<Listing>> {
+async fn listed(app: &App, among: Among<'_>, limit: usize) -> Result<Vec<Listing>> {
     let mut runs = list_runs(&**app.runtime.keyed(), among, "", limit.min(MAX_LISTED)).await?;
     for run in runs.iter_mut().filter(|run| !run.status.is_finished()) {
         if app.dispatcher.is_queued(&run.id) {

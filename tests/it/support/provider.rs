@@ -63,6 +63,11 @@ impl Provider {
         self.0.log.lock().requests.clone()
     }
 
+    #[allow(dead_code, reason = "the soak uses it")]
+    pub fn forget_requests(&self) {
+        self.0.log.lock().requests.clear();
+    }
+
     /// The most requests that were being answered at one time.
     pub fn most_in_flight(&self) -> usize {
         self.0.log.lock().most_in_flight

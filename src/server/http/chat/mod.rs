@@ -37,9 +37,9 @@ use crate::{
 const RUN_HEADER: &str = "x-petasos-run-id";
 
 pub async fn models(State(app): Shared) -> Json<Value> {
-    let model =
-        |(id, ..)| json!({"id": id, "object": "model", "created": 0, "owned_by": "petasos"});
-    Json(json!({"object": "list", "data": agents(&app.catalog).map(model).collect::<Value>()}))
+    let models = agents(&app.catalog)
+        .map(|(id, ..)| json!({"id": id, "object": "model", "created": 0, "owned_by": "petasos"}));
+    Json(json!({"object": "list", "data": models.collect::<Value>()}))
 }
 
 pub async fn complete(

@@ -1,0 +1,70 @@
+//! What the fuzzers in `fuzz/` call. Each function panics if its input breaks an invariant.
+#![expect(clippy::unwrap_used, reason = "a panic is how a fuzzer is told")]
+
+use serde_json::json;
+
+use crate::{
+    batch::rows::{self, DecimalMarks, Wanted},
+    types::ApiMode,
+    wire::{self, Decoder, ErrorResponse},
+    workflow::{self, Shape},
+};
+
+/// Every decoder reads the same from `bytes`, however they are cut.
+pub fn replies(bytes: &[u8]) {
+    use ApiMode::*;
+    for mode in [ChatCompletions, CodexResponses, AnthropicMessages, BedrockConverse] {
+        let decode = |size: usize| {
+            let mut decoder = Decoder::new(wire::protocol(mode), &|_| {});
+            bytes.chunks(size).try_for_each(|chunk| decoder.feed(chunk))?;
+            decoder.finish("issuer")
+        };
+        assert_eq!(decode(usize::MAX), decode(bytes.len() % 7 + 1));
+    }
+    wire::classify(&ErrorResponse::new(400, String::from_utf8_lossy(bytes)));
+}
+
+/// A workflow is refused with a place in its file, or else comes back the same from the store.
+pub fn workflows(bytes: &[u8]) {
+    let Ok(text) = workflow::decode_text(bytes) else { return };
+    // Such a workflow would make the loader open whatever path the fuzzer thought of.
+    if text.contains("uses") || text.contains("skills") {
+        return;
+    }
+    match workflow::parse(&text, "flow.yaml", &[]) {
+        Ok(definition) => {
+            let restored = definition.snapshot().restore(&[]).unwrap();
+            assert_eq!(restored.snapshot().fingerprint(), definition.snapshot().fingerprint());
+        }
+        Err(why) => assert!(why.to_string().contains("flow.yaml"), "{why}"),
+    }
+}
+
+/// A table is read, or refused by its name.
+pub fn rows(bytes: &[u8]) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    let fields = json!({"id": {"type": "string"}, "amount": {"type": "number"}});
+    let shape = Shape::declared(json!({"type": "object", "properties": fields})).unwrap();
+    let wanted = ["id", "amount"].map(|name| Wanted { name: name.into(), is_required: true });
+    let mut marks = DecimalMarks::default();
+    let table = rows::read(file.path(), &wanted, &mut |columns, row| {
+        marks.learn_from(&row, columns, &shape);
+        let _ = rows::inputs_of(&row, columns, marks, &shape);
+        Ok(())
+    });
+    if let Err(why) = table {
+        assert!(why.to_string().contains(&*file.path().to_string_lossy()), "{why}");
+    }
+}
+
+#[test]
+fn every_seed_passes() {
+    let targets = [("replies", replies as fn(&[u8])), ("rows", rows), ("workflows", workflows)];
+    for (name, target) in targets {
+        let folder = format!("{}/fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR"));
+        for seed in std::fs::read_dir(folder).unwrap() {
+            target(&std::fs::read(seed.unwrap().path()).unwrap());
+        }
+    }
+}
