@@ -62,6 +62,7 @@ struct Run {
 }
 
 pub fn routes(settings: Settings) -> reqwest::Result<Router> {
+    #[expect(deprecated, reason = "ring is the provider that Petasos is built with")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let (customers, http) =
         (Customers::new(settings.customers.clone()), Client::builder().no_proxy().build()?);

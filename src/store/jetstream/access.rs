@@ -103,7 +103,7 @@ async fn check_jetstream(api: &Api) -> Result<()> {
     // A node with no JetStream of its own can still reach that of its cluster, or of its hub.
     let probe = api.client.request("$JS.API.INFO", "".into());
     let is_absent = !server.jetstream && probe.await.is_err();
-    let refusal = if is_absent { None } else { api.call::<IgnoredAny>("INFO", &()).await.err() };
+    let refusal = if is_absent { None } else { api.ask::<IgnoredAny>("INFO").await.err() };
     match refusal {
         Some(fault) if fault.is(ErrorCode::JETSTREAM_NOT_ENABLED_FOR_ACCOUNT) => {
             Err(Error::storage(format!(

@@ -74,6 +74,11 @@ impl Api {
         self.request(&format!("$JS.API.{operation}"), body.into()).await
     }
 
+    /// Calls an operation that takes no arguments.
+    pub async fn ask<T: DeserializeOwned>(&self, operation: &str) -> Result<T, Fault> {
+        self.request(&format!("$JS.API.{operation}"), Bytes::new()).await
+    }
+
     /// Stores a message at least once, and returns its number.
     pub async fn publish(&self, subject: &str, payload: Bytes) -> Result<u64> {
         let receipt = self.request::<Receipt>(subject, payload).await;

@@ -85,7 +85,7 @@ impl Queue {
     /// Deletes it, with all that it holds.
     pub async fn destroy(&self) -> Result<()> {
         let operation = format!("CONSUMER.DELETE.{}.{}", Stream::Queue.name(), self.name);
-        match self.api.call::<IgnoredAny>(&operation, &()).await {
+        match self.api.ask::<IgnoredAny>(&operation).await {
             Err(fault) if !fault.is(ErrorCode::CONSUMER_NOT_FOUND) => Err(self.api.explain(fault)),
             _ => self.api.erase(Stream::Queue, &self.subject()).await,
         }
@@ -109,7 +109,7 @@ impl Queue {
     /// `None` if it does not exist.
     pub async fn depth(&self) -> Result<Option<Depth>> {
         let operation = format!("CONSUMER.INFO.{}.{}", Stream::Queue.name(), self.name);
-        match self.api.call(&operation, &()).await {
+        match self.api.ask(&operation).await {
             Err(fault) if fault.is(ErrorCode::CONSUMER_NOT_FOUND) => Ok(None),
             depth => depth.map(Some).map_err(|fault| self.api.explain(fault)),
         }

@@ -104,7 +104,7 @@ async fn find_or_make(api: &Api, stream: Stream, replicas: Option<usize>) -> Res
     const MOST_HESITATION: Duration = Duration::from_millis(300);
     let is_clustered = api.client.server_info().cluster.is_some();
     let replicas = replicas.unwrap_or(if is_clustered { REPLICAS_IN_A_CLUSTER } else { 1 });
-    let describe = async || api.call(&format!("STREAM.INFO.{}", stream.name()), &()).await;
+    let describe = async || api.ask(&format!("STREAM.INFO.{}", stream.name())).await;
     let mut found: Result<Described, Fault> = describe().await;
     let is_missing = |found: &Result<_, Fault>| {
         found.as_ref().is_err_and(|fault| fault.is(ErrorCode::STREAM_NOT_FOUND))

@@ -2,6 +2,7 @@
 
 mod access;
 mod chaos;
+mod dashboards;
 mod limits;
 mod nats;
 mod people;

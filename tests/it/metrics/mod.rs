@@ -1,8 +1,8 @@
 //! Metrics, logs and traces, and the dashboards and alerts that read them.
 
 mod logs;
-mod page;
-mod prometheus;
+pub mod page;
+pub mod prometheus;
 #[cfg(feature = "otel")]
 mod traces;
 

@@ -54,6 +54,7 @@ pub fn echoing(gate: &Gate) -> Provider {
 }
 
 pub fn client() -> Client {
+    #[expect(deprecated, reason = "ring is the provider that Petasos is built with")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     Client::builder().no_proxy().build().unwrap()
 }
