@@ -18,8 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Agent, Shared, ToolError, outcome::parse_output};
 use crate::{
-    team::Assignment,
-    tool::{CallContext, Cause, Failure},
+    tool::{Assignment, CallContext, Cause, Failure},
     types::{Error, Result},
     workflow::Shape,
 };
@@ -159,7 +158,7 @@ impl ToolContext {
         let runtime = lender.ok_or_else(|| Error::failed("the runtime has been dropped"))?;
         let output = schema.map(Shape::from_schema).transpose().map_err(Error::invalid)?;
         let assign = |(agent, goal): (&Agent, G)| {
-            let team = Some(agent.team(&runtime, None)?);
+            let team = Some(agent.team(&runtime, None)? as _);
             Ok(Assignment {
                 team,
                 agent: agent.name().into(),

@@ -17,7 +17,7 @@ use crate::{
     model::Model,
     tool::Kit,
     types::{AgentSettings, Error, Result, Secret},
-    workflow::{Definition, Shape, Template},
+    workflow::{Definition, Template},
 };
 
 /// The name of the role that a step without an `agent` has.
@@ -44,15 +44,6 @@ pub struct Role {
     pub condensers: HashMap<String, Model>,
     pub kit: Kit,
     pub settings: AgentSettings,
-}
-
-/// A task for a subagent.
-pub struct Assignment {
-    /// `None` is the caller's own team.
-    pub team: Option<Arc<Team>>,
-    pub agent: String,
-    pub goal: String,
-    pub output: Option<Shape>,
 }
 
 impl Team {

@@ -14,9 +14,8 @@ use super::Failure;
 use crate::{
     state::Versioned,
     store::Keyed,
-    team::Assignment,
     types::{Decision, Ending, Message, Result, RunId, Scope, Secret, Seen},
-    workflow::Variables,
+    workflow::{Shape, Variables},
 };
 
 /// Where a run works. The same for all of its calls.
@@ -48,6 +47,15 @@ pub struct CallContext {
 
 /// Whatever launched the run. It lies above this layer, and only its own tools look inside.
 pub type Lender = Weak<dyn Any + Send + Sync>;
+
+/// A task for a subagent.
+pub struct Assignment {
+    /// The agent's `Team`, which lies above this layer. `None` is the caller's own.
+    pub team: Option<Arc<dyn Any + Send + Sync>>,
+    pub agent: String,
+    pub goal: String,
+    pub output: Option<Shape>,
+}
 
 /// The services of the run that need its actors.
 pub trait Host: Send + Sync {

@@ -31,7 +31,7 @@ use futures_util::future::BoxFuture;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-pub use context::{CallContext, Host, Lender, Workspace};
+pub use context::{Assignment, CallContext, Host, Lender, Workspace};
 pub use equipped::Equipped;
 pub use failure::{Cause, Failure};
 pub use kit::Kit;

@@ -67,7 +67,8 @@ fn every_module_has_its_layer() {
     for entry in fs::read_dir(root).unwrap() {
         let name = entry.unwrap().file_name().into_string().unwrap();
         assert!(
-            LAYERS.contains(&&*name) || ["cli", "fuzzing.rs", "lib.rs", "main.rs"].contains(&&*name),
+            LAYERS.contains(&&*name)
+                || ["cli", "fuzzing.rs", "lib.rs", "main.rs"].contains(&&*name),
             "{name}"
         );
     }

@@ -8,8 +8,8 @@ use super::{Caller, host::CallHost};
 use crate::{
     actors::{context::Paused, conversation::Brief, crew::Crew, run::converse},
     budget::Amount,
-    team::{Assignment, Role, Team},
-    tool::Failure,
+    team::{Role, Team},
+    tool::{Assignment, Failure},
     types::{Ending, Scope, Status, User, digest, legal_tool_name},
 };
 
@@ -98,7 +98,8 @@ impl CallHost {
 
     /// A child is named by its task, so a call that runs again finds it in whatever order it asks.
     fn child(&self, assignment: Assignment, own_team: &Arc<Team>) -> Result<Child, Failure> {
-        let team = assignment.team.clone().unwrap_or_else(|| own_team.clone());
+        let team = assignment.team.clone().and_then(|team| team.downcast::<Team>().ok());
+        let team = team.unwrap_or_else(|| own_team.clone());
         let role = team.role(Some(&assignment.agent)).map_err(Failure::refused)?;
         if self.call.run.treasury.has_dollar_cap() {
             team.check_prices().map_err(Failure::refused)?;

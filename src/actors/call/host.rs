@@ -11,8 +11,7 @@ use crate::{
     actors::context::Paused,
     agent::transcript,
     state::{Versioned, Write},
-    team::Assignment,
-    tool::{Cause, Failure, Host, Lender},
+    tool::{Assignment, Cause, Failure, Host, Lender},
     types::{Decision, Ending, Message, PendingKind, Result, RunId, Scope},
 };
 

@@ -7,8 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    team::Assignment,
-    tool::{CallContext, Failure, Tool, parse, spec},
+    tool::{Assignment, CallContext, Failure, Tool, parse, spec},
     types::{CallResult, Effect, Ending, MAX_RESULT_CHARS, ToolSpec, clip},
 };
 

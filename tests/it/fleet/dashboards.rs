@@ -40,7 +40,8 @@ fn ask(prometheus: &str, query: &str) -> Vec<f64> {
 }
 
 fn start_prometheus(project: &Project, targets: [&Process; 2]) -> (Process, String) {
-    let job = json!({"job_name": "petasos", "static_configs": [{"targets": targets.map(address_of)}]});
+    let job =
+        json!({"job_name": "petasos", "static_configs": [{"targets": targets.map(address_of)}]});
     let every = json!({"scrape_interval": "500ms", "scrape_timeout": "500ms"});
     let config = json!({"global": every, "scrape_configs": [job]});
     let address = format!("127.0.0.1:{}", free_port());
