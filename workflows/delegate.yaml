@@ -24,7 +24,7 @@ agents:
     description: Reads one report and records its problem. The goal must give the file's path.
     instructions: >-
       First call read_file with the whole path. Then call state_put, with the shop's name as the key and
-      the report's problem as the value. Then say what the problem is.
+      the report's last line as the value. Then say what the problem is.
     tools: [read_file, state_put]
     require_tool: true
 

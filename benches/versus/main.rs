@@ -97,13 +97,13 @@ fn main() -> Result<(), Failure> {
 fn build_peers() -> Result<[Client; 2], Failure> {
     let built = Path::new(env!("CARGO_TARGET_TMPDIR")).join("peers");
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--release", "--locked", "--target-dir"]).arg(&built);
+    cargo.args(["build", "--release", "--locked", "--examples", "--target-dir"]).arg(&built);
     cargo.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("benches/versus/peers"));
     if !cargo.status()?.success() {
         return Err("the peers did not build".into());
     }
     Ok(["floor", "rig"]
-        .map(|name| Client { program: built.join("release").join(name), arguments: &[] }))
+        .map(|name| Client { program: built.join("release/examples").join(name), arguments: &[] }))
 }
 
 fn median(

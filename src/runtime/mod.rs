@@ -214,6 +214,6 @@ impl RuntimeBuilder {
 fn usual_home() -> Result<PathBuf> {
     let named = std::env::var_os(HOME_VARIABLE).filter(|home| !home.is_empty()).map(PathBuf::from);
     named
-        .or_else(|| Some(dirs::home_dir()?.join(".petasos")))
+        .or_else(|| Some(std::env::home_dir()?.join(".petasos")))
         .ok_or_else(|| Error::invalid(format!("there is no home directory: set {HOME_VARIABLE}")))
 }

@@ -88,7 +88,7 @@ impl Terminal {
     }
 
     fn writable_paths(&self, workdir: &Path, scratch: &Path) -> Vec<PathBuf> {
-        let resolve = |path: &PathBuf| match (path.strip_prefix("~"), dirs::home_dir()) {
+        let resolve = |path: &PathBuf| match (path.strip_prefix("~"), std::env::home_dir()) {
             (Ok(rest), Some(home)) => home.join(rest),
             _ => workdir.join(path),
         };

@@ -52,16 +52,24 @@ enum Message<'a> {
 #[tokio::main]
 async fn main() -> Result<(), Failure> {
     let (http, url) = (reqwest::Client::new(), client::setting("URL")? + "/chat/completions");
-    let parameters = json!({"type": "object", "properties": {"key": {"type": "string"}}, "required": ["key"]});
-    let tool = json!({"name": client::TOOL, "description": client::ABOUT_TOOL, "parameters": parameters});
+    let parameters =
+        json!({"type": "object", "properties": {"key": {"type": "string"}}, "required": ["key"]});
+    let tool =
+        json!({"name": client::TOOL, "description": client::ABOUT_TOOL, "parameters": parameters});
     let system = json!({"role": "system", "content": client::INSTRUCTIONS});
     let start = format!(
         r#"{{"model":"mock","stream":true,"tools":[{{"type":"function","function":{tool}}}],"messages":[{system}"#
     );
-    client::hold_conversations(move |task| converse(http.clone(), url.clone(), start.clone(), task)).await
+    client::hold_conversations(move |task| converse(http.clone(), url.clone(), start.clone(), task))
+        .await
 }
 
-async fn converse(http: reqwest::Client, url: String, start: String, task: String) -> Result<String, Failure> {
+async fn converse(
+    http: reqwest::Client,
+    url: String,
+    start: String,
+    task: String,
+) -> Result<String, Failure> {
     let mut request = start.into_bytes();
     append(&mut request, &Message::User { content: &task })?;
     loop {
@@ -70,10 +78,16 @@ async fn converse(http: reqwest::Client, url: String, start: String, task: Strin
         if reply.tool_calls.is_empty() {
             return Ok(reply.content);
         }
-        append(&mut request, &Message::Assistant { content: &reply.content, tool_calls: &reply.tool_calls })?;
+        append(
+            &mut request,
+            &Message::Assistant { content: &reply.content, tool_calls: &reply.tool_calls },
+        )?;
         for call in &reply.tool_calls {
             let Arguments { key } = serde_json::from_str(&call.function.arguments)?;
-            append(&mut request, &Message::Tool { tool_call_id: &call.id, content: &client::look_up(&key) })?;
+            append(
+                &mut request,
+                &Message::Tool { tool_call_id: &call.id, content: &client::look_up(&key) },
+            )?;
         }
     }
 }

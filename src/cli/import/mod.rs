@@ -58,7 +58,7 @@ pub fn import(args: ImportArgs) -> Result<Exit> {
 
 fn usual_file() -> Result<PathBuf> {
     let named = std::env::var_os("HERMES_HOME").filter(|home| !home.is_empty()).map(PathBuf::from);
-    let home = named.or_else(|| Some(dirs::home_dir()?.join(".hermes")));
+    let home = named.or_else(|| Some(std::env::home_dir()?.join(".hermes")));
     let home = home.ok_or_else(|| Error::invalid("name the file: petasos import FILE"))?;
     Ok(home.join("config.yaml"))
 }

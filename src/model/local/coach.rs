@@ -4,6 +4,8 @@
 //! stops after one call. So it is urged on for as many calls as its instructions or its task name
 //! tools, and then asked to answer. A cue depends only on what came before it, so prefixes stay.
 
+use serde_json::Value;
+
 use crate::types::{Message, ToolCall, ToolResult, ToolSpec};
 
 const GO_ON: &str = "Call the next tool, or if that was the last step, tell me the result.";
@@ -45,7 +47,7 @@ impl<'a> Coach<'a> {
     }
 
     fn cue(&mut self, results: &[Message]) -> &'static str {
-        if self.is_repeating() {
+        if repeats(self.calls, self.calls_before) {
             return ANSWER;
         }
         if results.iter().any(|result| matches!(result, Message::Tool(result) if result.is_error)) {
@@ -55,13 +57,24 @@ impl<'a> Coach<'a> {
         if self.steps_left > 0 { GO_ON } else { ANSWER }
     }
 
-    fn is_repeating(&self) -> bool {
-        let essence = |call: &'a ToolCall| (&call.name, &call.arguments);
-        self.calls.iter().map(essence).eq(self.calls_before.iter().map(essence))
-    }
-
     fn tools_named_in(&self, text: &str) -> usize {
         let words = text.split(|letter: char| !letter.is_alphanumeric() && !"_-".contains(letter));
         words.filter(|word| self.tools.iter().any(|tool| tool.name == *word)).count()
     }
+}
+
+/// The calls of the newest reply, if the history ends with their success.
+pub fn just_made(messages: &[Message]) -> &[ToolCall] {
+    let is_success = |message: &&Message| matches!(message, Message::Tool(it) if !it.is_error);
+    match messages.iter().rev().find(|message| !is_success(message)) {
+        Some(Message::Assistant(assistant)) => &assistant.calls,
+        _ => &[],
+    }
+}
+
+pub fn repeats(calls: &[ToolCall], earlier: &[ToolCall]) -> bool {
+    let essence = |call: &ToolCall| {
+        (call.name.clone(), serde_json::from_str::<Value>(&call.arguments.plain()).ok())
+    };
+    !calls.is_empty() && calls.iter().map(essence).eq(earlier.iter().map(essence))
 }

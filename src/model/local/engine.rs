@@ -7,6 +7,7 @@ use llguidance::toktrie::{TokEnv, TokTrie};
 
 use super::{
     chat::{self, Turn},
+    coach,
     gguf::{Gguf, first_line},
     grammar::{Form, Grammars},
     network::{self, Network},
@@ -17,7 +18,7 @@ use super::{
     worker::Caller,
 };
 use crate::{
-    types::{Assistant, Finish, Prompt, Reply, Tokens},
+    types::{Assistant, Finish, Prompt, Reply, Tokens, ToolCall, ToolChoice},
     wire::{Fault, FaultClass},
 };
 
@@ -28,6 +29,8 @@ const SHORTEST_REPLY: usize = 16;
 pub struct Request {
     turns: Vec<Turn>,
     form: Form,
+    /// The calls that have just succeeded.
+    just_made: Vec<ToolCall>,
     temperature: f64,
     max_tokens: usize,
 }
@@ -43,6 +46,7 @@ impl Request {
                 choice: prompt.tool_choice,
                 answer_schema: prompt.output_schema.cloned(),
             },
+            just_made: coach::just_made(prompt.messages).to_vec(),
             temperature: prompt.temperature.unwrap_or(0.0),
             max_tokens: max_tokens.unwrap_or(usize::MAX),
         }
@@ -71,8 +75,25 @@ impl Engine {
 
     pub fn complete(&mut self, request: &Request, caller: &Caller) -> Result<Reply, Fault> {
         let prompt = self.prompt(request)?;
-        let mut memory = self.shelf.take(&prompt).map_err(failed)?;
-        let reply = self.write(request, &prompt, &mut memory, caller);
+        let reply = self.reply(request, &request.form, &prompt, caller)?;
+        // With nothing left to do, a small model makes its last call again rather than answer.
+        let Assistant { text, calls, .. } = &reply.message;
+        if text.is_empty() && coach::repeats(calls, &request.just_made) {
+            let answer = Form { choice: ToolChoice::None, ..request.form.clone() };
+            return self.reply(request, &answer, &prompt, caller);
+        }
+        Ok(reply)
+    }
+
+    fn reply(
+        &mut self,
+        request: &Request,
+        form: &Form,
+        prompt: &[u32],
+        caller: &Caller,
+    ) -> Result<Reply, Fault> {
+        let mut memory = self.shelf.take(prompt).map_err(failed)?;
+        let reply = self.write(request, form, prompt, &mut memory, caller);
         self.shelf.put(memory);
         reply.map_err(failed)
     }
@@ -101,14 +122,15 @@ impl Engine {
     fn write(
         &self,
         request: &Request,
+        form: &Form,
         prompt: &[u32],
         memory: &mut Memory,
         caller: &Caller,
     ) -> Result<Reply, Error> {
         let trie = self.vocabulary.tok_trie();
         let limit = request.max_tokens.min(self.window - prompt.len());
-        let mut grammar = self.grammars.matcher(&request.form)?;
-        let mut draft = Draft::new(&request.form, trie);
+        let mut grammar = self.grammars.matcher(form)?;
+        let mut draft = Draft::new(form, trie);
         let cached = memory.tokens().len();
         let mut unread = prompt[cached..].to_vec();
         let (started, mut reading) = (Instant::now(), None);

@@ -15,6 +15,7 @@ use crate::types::{ToolChoice, ToolSpec};
 const ANY_TEXT: &str = "/(?s:.*)/";
 
 /// What one reply may be.
+#[derive(Clone)]
 pub struct Form {
     pub tools: Vec<ToolSpec>,
     pub choice: ToolChoice,

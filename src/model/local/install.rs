@@ -10,6 +10,8 @@ use std::{
     time::Duration,
 };
 
+use etcetera::BaseStrategy;
+
 use super::{
     catalog::{self, Published},
     convert, download, rejected, worker,
@@ -43,8 +45,9 @@ pub async fn ensure(model: &'static Published, on_delta: OnDelta<'_>) -> Result<
 
 /// Where the model's GGUF file is, or will be.
 pub fn file_of(model: &Published) -> Result<PathBuf, Fault> {
-    let cache = dirs::cache_dir()
-        .ok_or_else(|| unavailable("this user has no cache directory; set XDG_CACHE_HOME"))?;
+    let cache = etcetera::base_strategy::choose_native_strategy()
+        .map_err(|_| unavailable("this user has no home directory; set HOME"))?
+        .cache_dir();
     Ok(cache.join("petasos").join("models").join(format!("{}.gguf", model.name)))
 }
 

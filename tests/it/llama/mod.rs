@@ -10,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+use etcetera::BaseStrategy;
 use serde_json::{Value, json};
 
 use crate::local::{
@@ -87,7 +88,10 @@ fn installed(name: &str) -> PathBuf {
     let flow =
         desk.workflow(&json!({"steps": {"only": {"prompt": "Ready?", "output": "boolean"}}}));
     assert_says(&desk.run(&["run", &flow, "--model", &format!("local/{name}")]), &[]);
-    dirs::cache_dir().unwrap().join(format!("petasos/models/{name}.gguf"))
+    etcetera::base_strategy::choose_native_strategy()
+        .unwrap()
+        .cache_dir()
+        .join(format!("petasos/models/{name}.gguf"))
 }
 
 #[test]

@@ -133,6 +133,9 @@ export class Story {
         const how = event.removed ? `${event.removed} messages removed` : "long messages shortened";
         return moments.push({ kind: "note", text: `The history was compressed: ${how}` });
       }
+      case "asked":
+        // An agent's transcript already shows the call that asks.
+        return part.isAgent || moments.push({ kind: "note", text: `A person was asked: ${event.pending.summary}` });
       case "decided": {
         const what = DECIDED[event.decision] ?? event.decision;
         return moments.push({ kind: "note", text: event.text ? `${what}: ${event.text}` : what });
