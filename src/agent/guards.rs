@@ -37,8 +37,9 @@ impl Guards {
         let mut is_all_invalid = true;
         for open in calls {
             let Some(result) = &open.result else { continue };
-            (&open.call.name, canonical(&open.call.arguments), result.text.literal())
-                .hash(&mut hasher);
+            // A result is long, and a checksum reads it many times faster than the hasher.
+            let text = (result.text.len(), crc32fast::hash(result.text.literal().as_bytes()));
+            (&open.call.name, canonical(&open.call.arguments), text).hash(&mut hasher);
             is_all_invalid &= result.verdict == Verdict::Invalid;
             match result.verdict {
                 Verdict::Ok => (self.failed_calls, self.has_succeeded) = (0, true),

@@ -2,12 +2,13 @@
 
 use std::{
     error::Error as _,
+    pin::{Pin, pin},
     sync::LazyLock,
     time::{Duration, Instant, SystemTime},
 };
 
 use reqwest::{Client, Response, redirect::Policy};
-use tokio::time::timeout;
+use tokio::time::{Sleep, sleep, timeout};
 
 use super::{OnDelta, endpoint::Endpoint, handle::Classifier, http_client_builder, keys::Key};
 use crate::{
@@ -51,7 +52,12 @@ impl Exchange<'_> {
         on_delta: OnDelta<'_>,
     ) -> Result<Reply, Fault> {
         let mut decoder = Decoder::new(self.endpoint.protocol(), on_delta);
-        while let Some(chunk) = self.in_time(response.chunk()).await? {
+        // Moving one timer is far cheaper than setting a new one for each piece of a stream.
+        let mut silence = pin!(sleep(self.idle_timeout));
+        while let Some(chunk) = self.before(silence.as_mut(), response.chunk()).await? {
+            if let Some(deadline) = Instant::now().checked_add(self.idle_timeout) {
+                silence.as_mut().reset(deadline.into());
+            }
             decoder.feed(&chunk).map_err(|broken| self.fault_of(broken))?;
             if decoder.has_ended() {
                 let _ = timeout(LINGER, response.chunk()).await;
@@ -79,12 +85,23 @@ impl Exchange<'_> {
     }
 
     async fn in_time<T>(&self, step: impl Future<Output = reqwest::Result<T>>) -> Result<T, Fault> {
-        let Ok(result) = timeout(self.idle_timeout, step).await else {
-            let message =
-                format!("timed out: nothing came for {:?} (`idle_timeout`)", self.idle_timeout);
-            return Err(Fault::new(FaultClass::Transient, message).billed());
-        };
-        result.map_err(|error| self.transport_fault(error.without_url()))
+        self.before(pin!(sleep(self.idle_timeout)), step).await
+    }
+
+    async fn before<T>(
+        &self,
+        silence: Pin<&mut Sleep>,
+        step: impl Future<Output = reqwest::Result<T>>,
+    ) -> Result<T, Fault> {
+        tokio::select! {
+            biased;
+            result = step => result.map_err(|error| self.transport_fault(error.without_url())),
+            () = silence => {
+                let limit = self.idle_timeout;
+                let message = format!("timed out: nothing came for {limit:?} (`idle_timeout`)");
+                Err(Fault::new(FaultClass::Transient, message).billed())
+            }
+        }
     }
 
     fn transport_fault(&self, error: reqwest::Error) -> Fault {

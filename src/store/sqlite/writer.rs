@@ -3,11 +3,12 @@
 
 use std::{
     path::PathBuf,
-    sync::{Arc, OnceLock, mpsc},
+    sync::{Arc, OnceLock},
     thread::JoinHandle,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
+use parking_lot::{Condvar, Mutex};
 use rusqlite::Connection;
 use tokio::sync::oneshot;
 
@@ -16,12 +17,32 @@ use crate::types::{Error, Result};
 
 /// How long a write that nobody waits for may wait for company.
 const LINGER: Duration = Duration::from_millis(10);
-const MAX_JOBS_PER_COMMIT: usize = 4096;
+/// After a commit that a crowd waited for, the next one waits this long to serve a larger crowd.
+/// That is nothing beside a model's reply, and a run that works alone never waits.
+const REST: Duration = Duration::from_millis(2);
+const CROWD: usize = 4;
 
 pub struct Writer {
-    queue: Option<mpsc::Sender<Job>>,
+    queue: Arc<Queue>,
     thread: Option<JoinHandle<()>>,
 }
+
+/// Unlike a channel, it wakes the thread only for the first job and for the first that is awaited.
+#[derive(Default)]
+struct Queue {
+    waiting: Mutex<Waiting>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct Waiting {
+    jobs: Vec<Job>,
+    is_awaited: bool,
+    is_closed: bool,
+}
+
+/// Fails all later jobs, however the thread ends.
+struct Closing(Arc<Queue>);
 
 /// Remembers the first failure of one log. Later entries would leave a gap, so they are dropped.
 #[derive(Clone, Default)]
@@ -47,14 +68,20 @@ struct Job {
 
 impl Writer {
     pub fn start(db: Connection, path: PathBuf) -> Result<Self> {
-        let (queue, jobs) = mpsc::channel();
+        let queue = Arc::new(Queue::default());
+        let closing = Closing(queue.clone());
         let serve = move || {
-            while let Some(batch) = gather(&jobs) {
+            let Closing(queue) = &closing;
+            while let Some(batch) = queue.gather() {
+                let waiters = batch.iter().filter(|job| job.waiter.is_some()).count();
                 commit(&db, batch, &path);
+                if waiters >= CROWD {
+                    std::thread::sleep(REST);
+                }
             }
         };
         let thread = std::thread::Builder::new().name("petasos-journal".into()).spawn(serve);
-        Ok(Self { queue: Some(queue), thread: Some(thread.map_err(Error::storage)?) })
+        Ok(Self { queue, thread: Some(thread.map_err(Error::storage)?) })
     }
 
     pub fn enqueue(
@@ -88,15 +115,46 @@ impl Writer {
     }
 
     fn send(&self, job: Job) {
-        if let Some(Err(mpsc::SendError(job))) = self.queue.as_ref().map(|queue| queue.send(job)) {
-            job.health.fail(&stopped());
+        let mut waiting = self.queue.waiting.lock();
+        if waiting.is_closed {
+            return job.health.fail(&stopped());
         }
+        let is_news = waiting.jobs.is_empty() || (job.waiter.is_some() && !waiting.is_awaited);
+        waiting.is_awaited |= job.waiter.is_some();
+        waiting.jobs.push(job);
+        drop(waiting);
+        if is_news {
+            self.queue.changed.notify_one();
+        }
+    }
+}
+
+impl Queue {
+    /// The jobs of the next commit; `None` once the queue is closed and empty.
+    fn gather(&self) -> Option<Vec<Job>> {
+        let mut waiting = self.waiting.lock();
+        self.changed.wait_while(&mut waiting, |it| it.jobs.is_empty() && !it.is_closed);
+        self.changed.wait_while_for(&mut waiting, |it| !it.is_awaited && !it.is_closed, LINGER);
+        waiting.is_awaited = false;
+        Some(std::mem::take(&mut waiting.jobs)).filter(|jobs| !jobs.is_empty())
+    }
+
+    fn close(&self) {
+        self.waiting.lock().is_closed = true;
+        self.changed.notify_one();
+    }
+}
+
+impl Drop for Closing {
+    fn drop(&mut self) {
+        self.0.close();
+        self.0.gather().into_iter().flatten().for_each(|job| job.health.fail(&stopped()));
     }
 }
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        self.queue = None;
+        self.queue.close();
         if let Some(thread) = self.thread.take() {
             let _ = thread.join();
         }
@@ -105,24 +163,6 @@ impl Drop for Writer {
 
 fn stopped() -> Error {
     Error::storage("the journal's writer has stopped")
-}
-
-fn gather(jobs: &mpsc::Receiver<Job>) -> Option<Vec<Job>> {
-    let first = jobs.recv().ok()?;
-    let deadline = Instant::now() + LINGER;
-    let mut is_awaited = first.waiter.is_some();
-    let mut batch = vec![first];
-    while batch.len() < MAX_JOBS_PER_COMMIT {
-        let next = if is_awaited {
-            jobs.try_recv().ok()
-        } else {
-            jobs.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()
-        };
-        let Some(job) = next else { break };
-        is_awaited |= job.waiter.is_some();
-        batch.push(job);
-    }
-    Some(batch)
 }
 
 fn commit(db: &Connection, mut batch: Vec<Job>, path: &std::path::Path) {
