@@ -1,5 +1,6 @@
 //! Has each file reviewed by a subagent of its own, all within one budget:
 //! `cargo run --example delegation -- src/main.rs src/lib.rs`
+#![allow(clippy::print_stdout)]
 
 use petasos::{Agent, Budget, Job, Runtime};
 

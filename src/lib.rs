@@ -24,6 +24,12 @@
 //! The library never prints. It reports through [`Event`]s, `tracing` and `metrics`, and installs
 //! no subscriber or recorder.
 
+// Much of the core serves only some feature. The build with all of them finds what serves none.
+#![cfg_attr(
+    not(all(feature = "local", feature = "mcp", feature = "nats", feature = "server")),
+    allow(dead_code, unused_imports)
+)]
+
 mod actors;
 mod agent;
 #[cfg(feature = "batch")]

@@ -132,13 +132,13 @@ fn unseen(messages: &[Message]) -> Vec<String> {
 
 #[test]
 fn a_compressed_history_is_valid_and_smaller_and_keeps_what_must_survive() {
-    let mut compressions = 0;
+    let (pin, mut compressions) = (Regex::new(r"PIN\d+ ").unwrap(), 0);
     for seed in 0..SEEDS {
         let rng = &mut Rng::with_seed(seed);
         let settings = ContextSettings {
             strategy: if rng.bool() { Strategy::Summary } else { Strategy::SlidingWindow },
             window: rng.bool().then(|| rng.usize(1..12)),
-            pins: vec![Regex::new(r"PIN\d+ ").unwrap()],
+            pins: vec![pin.clone()],
             ..ContextSettings::default()
         };
         let window = rng.u64(2_000..12_000);

@@ -85,6 +85,8 @@ pub struct Batch {
     pub(crate) watcher: Option<Watcher>,
 }
 
+crate::runtime::debug::debug_by!(Batch {});
+
 impl Batch {
     /// A batch that reads the file `rows` and writes `out`: a table if it ends in `.csv` or
     /// `.tsv`, and else JSON Lines.

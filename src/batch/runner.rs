@@ -54,10 +54,8 @@ pub struct Terms {
     pub cap: Option<Money>,
     /// By all the rows so far, as their journals tell it.
     pub spent: Money,
-    #[cfg_attr(not(feature = "nats"), expect(dead_code))]
     pub retries_failed: bool,
     /// The id of the batch that wrote to this output before, if this one starts afresh.
-    #[cfg_attr(not(feature = "nats"), expect(dead_code))]
     pub replaces: Option<String>,
 }
 

@@ -190,7 +190,7 @@ impl Shift {
             budget: Budget(workflow.definition().budget),
             workdir: Some(self.worker.workdir.to_path_buf()),
             shared_cap: self.teller.clone().map(|teller| teller as _),
-            footing: if *retries_failed { Footing::AsGivenRetrying } else { Footing::AsGiven },
+            footing: if *retries_failed { Footing::Retrying } else { Footing::Given },
             ..workflow.job()
         }
     }

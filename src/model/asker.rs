@@ -10,7 +10,6 @@ tokio::task_local! {
 
 /// The conversation that waits for a reply.
 #[derive(Clone)]
-#[cfg_attr(not(feature = "cli"), expect(dead_code))]
 pub struct Asker {
     pub scope: Scope,
     pub agent: Arc<str>,

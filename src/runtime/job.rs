@@ -52,21 +52,21 @@ pub struct Job {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Footing {
     /// The workflow and the work directory that it began with.
-    AsBegun,
+    Original,
     /// The job's own, since it may have begun on another machine. If it has failed, it stays so.
     #[cfg(feature = "nats")]
-    AsGiven,
+    Given,
     /// Likewise, but a failure is tried again.
     #[cfg(feature = "nats")]
-    AsGivenRetrying,
+    Retrying,
 }
 
 impl Footing {
     pub(super) fn keeps_failure(self) -> bool {
         match self {
-            Self::AsBegun => false,
+            Self::Original => false,
             #[cfg(feature = "nats")]
-            given => given == Self::AsGiven,
+            given => given == Self::Given,
         }
     }
 }
@@ -188,7 +188,7 @@ impl Job {
             model_name,
             group,
             shared_cap,
-            footing: Footing::AsBegun,
+            footing: Footing::Original,
             stand_in: None,
         }
     }

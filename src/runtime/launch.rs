@@ -52,7 +52,7 @@ impl Runtime {
                 if is_settled(&progress, &limits, job.footing) {
                     return self.stored(id, claim, progress).await;
                 }
-                if job.footing == Footing::AsBegun {
+                if job.footing == Footing::Original {
                     self.recall(&mut job, &id, &start).await?;
                 } else {
                     Arc::make_mut(&mut start).workdir = job.canonical_workdir()?;
@@ -63,7 +63,8 @@ impl Runtime {
             (None, wanted) => {
                 let start = Arc::new(wanted.map_or_else(|| job.start(), Ok)?);
                 let work = self.work(&job, &start, &start.limits)?;
-                if let Some(workflow) = job.workflow().filter(|_| job.footing == Footing::AsBegun) {
+                if let Some(workflow) = job.workflow().filter(|_| job.footing == Footing::Original)
+                {
                     self.store_workflow(workflow).await?;
                 }
                 Cleared { start: start.clone(), work, first_record: Record::RunStarted(start) }

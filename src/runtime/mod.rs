@@ -4,6 +4,7 @@ mod agent;
 mod budget;
 #[cfg(test)]
 mod crash_tests;
+pub(crate) mod debug;
 mod events;
 #[cfg(feature = "nats")]
 mod fleet;

@@ -30,13 +30,11 @@ pub struct Outcome {
     #[serde(skip)]
     pub(crate) obstacle: Option<Obstacle>,
     #[serde(skip)]
-    #[cfg_attr(not(feature = "batch"), expect(dead_code))]
     pub(crate) effort: Effort,
 }
 
 /// What a batch sums up of its rows.
 #[derive(Clone, Debug)]
-#[cfg_attr(not(feature = "batch"), expect(dead_code))]
 pub(crate) struct Effort {
     pub worked: Duration,
     pub tools: BTreeMap<String, Calls>,

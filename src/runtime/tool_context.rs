@@ -2,7 +2,6 @@
 
 use std::{
     path::Path,
-    pin::Pin,
     sync::{
         Arc, Weak,
         atomic::{AtomicU32, Ordering},
@@ -42,17 +41,17 @@ impl ToolContext {
     /// With `T` as `String` an answer is its text. Otherwise each subagent is asked for JSON that
     /// fits `T`. One that fails or runs out of budget gives an error in its place; the outer error
     /// means that none ran, for instance because the budget cannot fund them.
-    pub fn delegate<'a, T: DeserializeOwned + JsonSchema + 'static>(
+    pub fn delegate<'a, T: DeserializeOwned + JsonSchema>(
         &self,
         tasks: impl IntoIterator<Item = (&'a Agent, impl Into<String>)>,
-    ) -> Pin<Box<dyn Future<Output = Result<Vec<Result<T>>>> + Send + '_>> {
+    ) -> impl Future<Output = Result<Vec<Result<T>>>> + Send {
         // Not an `async fn`, whose future would hold the iterator and so often not be `Send`.
         let assignments = self.assign(tasks, schema_of::<T>());
-        Box::pin(async { self.collect(assignments?).await })
+        async { self.collect(assignments?).await }
     }
 
     /// Runs one subagent, as [`delegate`](ToolContext::delegate) does.
-    pub async fn ask<T: DeserializeOwned + JsonSchema + 'static>(
+    pub async fn ask<T: DeserializeOwned + JsonSchema>(
         &self,
         agent: &Agent,
         goal: impl Into<String>,

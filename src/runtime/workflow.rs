@@ -139,9 +139,3 @@ impl Workflow {
         })
     }
 }
-
-impl std::fmt::Debug for Workflow {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Workflow").field("name", &self.name()).finish_non_exhaustive()
-    }
-}

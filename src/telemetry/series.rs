@@ -18,7 +18,7 @@ pub enum Kind {
     Counter,
     Gauge,
     /// With the upper bounds of its buckets.
-    Histogram(#[cfg_attr(not(feature = "cli"), expect(dead_code))] &'static [f64]),
+    Histogram(&'static [f64]),
 }
 
 /// 30 is a bound, so that the alert on slow runs does not rest on interpolation.

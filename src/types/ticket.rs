@@ -69,7 +69,7 @@ impl PendingKind {
     }
 
     /// Whether `decision` settles a request of this kind.
-    pub fn accepts(self, decision: &Decision) -> bool {
+    pub(crate) fn accepts(self, decision: &Decision) -> bool {
         match decision {
             Decision::Approve => self == Self::Approval,
             Decision::Reject(_) => self != Self::UnknownOutcome,

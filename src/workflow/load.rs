@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 
 use super::{
     Deferred, Definition, ModelDef, grammar,
-    read::{self, Demand, Models, Surroundings},
+    read::{self, Demand, Loaded, Models, Surroundings},
     snapshot::{Origin, StoredFile},
     yaml::{self, Cursor, Document, Mistakes},
 };
@@ -78,7 +78,7 @@ pub(super) struct Loader<'a> {
     open: IndexMap<PathBuf, String>,
     /// Where folders of skills are now, if not where the files say.
     pub moved: Option<&'a HashMap<PathBuf, PathBuf>>,
-    done: HashMap<PathBuf, Option<(Arc<Definition>, Demand)>>,
+    done: HashMap<PathBuf, Option<Loaded>>,
 }
 
 impl File {
@@ -126,7 +126,7 @@ impl<'a> Loader<'a> {
         mistakes.finish(definition)
     }
 
-    fn read(&mut self, file: &File, mistakes: &Mistakes) -> Option<(Arc<Definition>, Demand)> {
+    fn read(&mut self, file: &File, mistakes: &Mistakes) -> Option<Loaded> {
         let stored = &file.stored;
         let document = Document::parse(&stored.label, &stored.text, mistakes)?;
         let (files, extra_tools, moved) = (self.files, self.extra_tools, self.moved);
@@ -154,11 +154,7 @@ impl<'a> Loader<'a> {
         Some((Arc::new(definition), demand))
     }
 
-    fn include(
-        &mut self,
-        at: Cursor<'_>,
-        parent: &StoredFile,
-    ) -> Option<(Arc<Definition>, Demand)> {
+    fn include(&mut self, at: Cursor<'_>, parent: &StoredFile) -> Option<Loaded> {
         let file = (self.find(at.text()?, parent))
             .map_err(|why| at.complain(why, "`uses` takes a file's path from this file's folder"))
             .ok()?;

@@ -1,5 +1,6 @@
 //! Tests of the library and the command through their public interfaces, a module per topic.
-#![cfg(all(test, unix, feature = "cli"))]
+#![cfg(all(unix, feature = "cli"))]
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout)]
 
 mod agent_loop;
 mod batch;

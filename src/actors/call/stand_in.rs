@@ -13,7 +13,6 @@ pub trait StandIn: Send + Sync {
     fn answer(&self, call: &Intercepted<'_>) -> Option<Result<CallResult, Failure>>;
 }
 
-#[cfg_attr(not(feature = "cli"), expect(dead_code))]
 pub struct Intercepted<'a> {
     pub scope: &'a Scope,
     /// Empty for the command of a step or a check.

@@ -30,15 +30,19 @@ impl Conversation {
     /// Records a reply, or else the end of the conversation.
     pub(super) async fn ask(&mut self) -> Result<(), Paused> {
         let span = spans::turn(self.machine.messages().len());
-        self.ask_until_settled().instrument(span).await
+        if let Some(ending) = self.ask_until_settled().instrument(span).await? {
+            self.close(ending);
+        }
+        Ok(())
     }
 
-    async fn ask_until_settled(&mut self) -> Result<(), Paused> {
+    /// Returns the conversation's ending if no model can reply.
+    async fn ask_until_settled(&mut self) -> Result<Option<Ending>, Paused> {
         let (run, engagement) = (self.run.clone(), self.engagement.clone());
         let (scope, role) = (&engagement.brief.scope, &engagement.brief.role);
         let mut route = match run.providers.route(&role.model).await {
             Ok(route) => route,
-            Err(error) => return Ok(self.close(Ending::failed(error))),
+            Err(error) => return Ok(Some(Ending::failed(error))),
         };
         loop {
             if run.control.is_winding_down() {
@@ -46,16 +50,16 @@ impl Conversation {
                 return Err(Paused);
             }
             if let Err(why) = self.fit(route.target()).await? {
-                return Ok(self.close(Ending::failed(why)));
+                return Ok(Some(Ending::failed(why)));
             }
             self.add_notes(route.target());
             let Some(hold) = self.reserve(&run, scope, route.target()).await? else {
-                return Ok(());
+                return Ok(None);
             };
             run.sync().await?;
             let Err(fault) = self.attempt(&mut route, hold).await else {
                 engagement.made_progress();
-                return Ok(());
+                return Ok(None);
             };
             match route.recover(fault).await {
                 Recovery::Again => {}
@@ -69,7 +73,7 @@ impl Conversation {
                         run.pause.get_or_init(|| ending);
                         return Err(Paused);
                     }
-                    return Ok(self.close(ending));
+                    return Ok(Some(ending));
                 }
             }
         }

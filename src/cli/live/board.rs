@@ -204,8 +204,9 @@ impl Node {
                 self.calls.insert(*call, brief(&format!("{tool} {}", gist(arguments))));
                 self.enter(Phase::Calling, "", time);
             }
-            EventKind::ToolEnded { call, tool, result, .. } => {
-                if self.calls.shift_remove(call).is_some() && self.calls.is_empty() {
+            EventKind::ToolEnded { call, tool, result, .. } if self.calls.contains_key(call) => {
+                self.calls.shift_remove(call);
+                if self.calls.is_empty() {
                     self.enter(Phase::Observing, &format!("{tool}: {}", brief(result)), time);
                 }
             }
@@ -213,8 +214,9 @@ impl Node {
                 self.questions.insert(pending.id().into(), brief(pending.summary()));
                 self.enter(Phase::Waiting, "", time);
             }
-            EventKind::Decided { id, .. } => {
-                if self.questions.shift_remove(id).is_some() && self.questions.is_empty() {
+            EventKind::Decided { id, .. } if self.questions.contains_key(id) => {
+                self.questions.shift_remove(id);
+                if self.questions.is_empty() {
                     let phase = if self.calls.is_empty() { Phase::Running } else { Phase::Calling };
                     self.enter(phase, "", time);
                 }

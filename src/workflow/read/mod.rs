@@ -39,8 +39,10 @@ pub struct Surroundings<'a> {
     /// Makes a path absolute; `None` if it should be there and is not.
     pub locate: &'a dyn Fn(&Path) -> Option<PathBuf>,
     /// Loads the workflow that a `uses` names.
-    pub include: &'a mut dyn FnMut(Cursor<'_>) -> Option<(Arc<Definition>, Demand)>,
+    pub include: &'a mut dyn FnMut(Cursor<'_>) -> Option<Loaded>,
 }
+
+pub type Loaded = (Arc<Definition>, Demand);
 
 /// An agent or a tool, and the names in it that are checked later.
 struct Read<T> {

@@ -3,6 +3,7 @@
 mod effects;
 mod kills;
 mod looking_back;
+mod old_stores;
 mod people;
 mod sessions;
 mod stopping;

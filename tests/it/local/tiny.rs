@@ -97,7 +97,7 @@ impl Tiny {
 }
 
 fn weights(name: &str, shape: &[usize], random: &mut fastrand::Rng) -> QTensor {
-    let is_favoured = |token| token == END || (b'a'..=b'z').contains(&(token as u8));
+    let is_favoured = |token| token == END || (token as u8).is_ascii_lowercase();
     let weight = |index| match name {
         "output.weight" if !is_favoured(index / WIDTH) => 0.0,
         _ if name.contains("norm") => random.f32() + 0.5,
