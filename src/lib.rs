@@ -59,7 +59,9 @@ mod workflow;
 
 /// The manual's examples are tested too.
 #[cfg(all(doctest, feature = "batch"))]
-#[doc = concat!(include_str!("../docs/rust.md"), include_str!("../docs/batches.md"))]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/rust.md")]
+#[doc = include_str!("../docs/batches.md")]
 mod manual {}
 
 #[cfg(feature = "batch")]

@@ -22,6 +22,9 @@ use crate::{
 const LOOK_FOR_DECISIONS_EVERY: Duration = Duration::from_millis(200);
 /// A Rust tool that blocks its thread cannot be stopped, and must not keep the run from ending.
 const LONGEST_WAIT_FOR_ACTORS: Duration = Duration::from_secs(2);
+/// A kill loses count of at most one such part of a budget of time.
+const TICKS_IN_A_BUDGET: u32 = 100;
+const SHORTEST_TICK: Duration = Duration::from_millis(100);
 
 pub async fn run(run: &Arc<RunContext>, work: Work) -> Finished {
     let _active = telemetry::runs::ActiveRun::of(&run.start.name);
@@ -102,11 +105,11 @@ async fn perform(run: &Arc<RunContext>, work: &Work) -> Result<Conclusion, Pause
 }
 
 async fn time_is_up(run: &RunContext) {
-    let (Some(limit), Some(left)) = (run.clock.limit, run.clock.left()) else {
-        return std::future::pending().await;
-    };
-    if !left.is_zero() {
-        tokio::time::sleep(left).await;
+    let Some(limit) = run.clock.limit else { return std::future::pending().await };
+    let tick = (limit / TICKS_IN_A_BUDGET).max(SHORTEST_TICK);
+    while let Some(left) = run.clock.left().filter(|left| !left.is_zero()) {
+        tokio::time::sleep(left.min(tick)).await;
+        run.journal.append(&Scope::default(), vec![Record::Ticked]);
     }
     run.control.halt(Ending::exhausted((), format!("the budget of {limit:?} of time is spent")));
 }

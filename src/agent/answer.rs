@@ -67,7 +67,9 @@ pub fn judge(machine: &Machine, rules: &Rules<'_>) -> Record {
     let close = |ending| Record::Closed(Box::new(ending));
     let nudge = |why, text: &str| Record::Nudged { why, text: text.into() };
     if answer.is_closing {
-        return close(Ending::exhausted(text, "the budget ran out before the work was done"));
+        let is_own = machine.own_gauge(rules.settings).is_some_and(|own| own.left() == 0);
+        let what = if is_own { "the agent's `max_iterations`" } else { "the budget" };
+        return close(Ending::exhausted(text, format!("{what} ran out before the work was done")));
     }
     match answer.finish {
         Finish::Refused => {

@@ -164,7 +164,17 @@ impl Machine {
         // Files outlive a run; its shared state does not.
         let mut seen = Seen::clone(&self.seen);
         seen.retain(|resource, _| resource.starts_with("file:"));
-        Past { messages: history::settle(messages), memo: self.history.memo().clone(), seen }
+        let (messages, memo) = (history::settle(messages), self.history.memo().clone());
+        Past { messages, memo, seen, overtaken: Vec::new() }
+    }
+
+    /// The messages from the task on.
+    pub fn own_turn(&self) -> &[Message] {
+        self.messages().get(self.history.task().0..).unwrap_or_default()
+    }
+
+    pub fn status(&self) -> Option<Status> {
+        self.ending.as_ref().map(|ending| ending.status)
     }
 
     /// The records that make a conversation go on after a check or a resume, if any are due.

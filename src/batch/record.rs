@@ -165,6 +165,13 @@ pub async fn list(runtime: &Runtime) -> Result<Vec<BatchRecord>> {
     Ok(batches)
 }
 
+/// The batch that a run is a row of.
+#[cfg(feature = "cli")]
+pub async fn of_row(runtime: &Runtime, run_id: &str) -> Result<Option<BatchRecord>> {
+    let Some((id, _)) = run_id.split_once('-') else { return Ok(None) };
+    Ok(list(runtime).await?.into_iter().find(|batch| batch.id == id))
+}
+
 /// Deletes the batches whose output is gone, and that stopped more than `older_than` ago. Returns
 /// how many went.
 #[cfg(feature = "cli")]

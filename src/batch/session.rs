@@ -152,7 +152,13 @@ impl Session {
                 Ok(None)
             }
             // Whoever deletes the output and changes the work means to start again.
-            Err(_) if is_gone => self.plan.roster.clear_states().map(|()| Some(earlier)),
+            Err(_) if is_gone => {
+                let out = batch.out.display();
+                notes
+                    .push(format!("{out} was gone and the work has changed, so a new batch began"));
+                self.record.cap = earlier.cap;
+                self.plan.roster.clear_states().map(|()| Some(earlier))
+            }
             Err(change) => Err(Error::invalid(change)),
         }
     }

@@ -6,6 +6,9 @@ use std::collections::HashMap;
 use super::{Amount, Purpose, Quote};
 use crate::types::Scope;
 
+/// An output cap is not lowered below this merely to keep a retry possible.
+const MODEST_OUTPUT: u64 = 1024;
+
 #[derive(Debug)]
 pub struct Ledger {
     cap: Amount,
@@ -216,7 +219,11 @@ impl Ledger {
                 return Some(Answer::Wait);
             }
         }
-        now.map(|max_output| Answer::Granted(Grant { max_output, is_last: false }))
+        // A request that is lost is charged in full, so it should leave enough to be sent again.
+        let twice = |output| need(output) + Amount { iterations: 0, ..quote.request(output) };
+        let prudent = quote.best_output(self.cap - self.spent, twice).unwrap_or(0);
+        let max_output = now?.min(prudent.max(MODEST_OUTPUT).max(*quote.output.start()));
+        Some(Answer::Granted(Grant { max_output, is_last: false }))
     }
 
     /// What `scope` could use right now, its own claim included.

@@ -6,6 +6,7 @@ use clap::Args;
 
 use super::{exit::Exit, nats::NatsArgs, print};
 use crate::{
+    batch::record::of_row,
     runtime::Runtime,
     types::{Decision, Error, ErrorKind, Pending, PendingKind, Result},
 };
@@ -134,7 +135,8 @@ async fn decide(nats: &NatsArgs, target: Target, decision: Decision) -> Result<E
     }
     for id in ids {
         for settled in runtime.decide(&id, decision.clone()).await? {
-            let next = match nats.is_given() {
+            let next = match nats.is_given() || of_row(&runtime, settled.run_id()).await?.is_some()
+            {
                 true => "start its batch again".into(),
                 false => {
                     format!("continue with: petasos resume {}", print::shell_word(settled.run_id()))

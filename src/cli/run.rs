@@ -14,6 +14,7 @@ use super::{
     signals::Signals,
 };
 use crate::{
+    batch::record::of_row,
     runtime::{Budget, Job, Outcome, Runtime, Subject, Workflow},
     types::{Error, Limits, Money, Result, Status},
     workflow::{decode_text, parse_duration},
@@ -145,6 +146,7 @@ pub async fn resume(args: ResumeArgs) -> Result<Exit> {
 async fn conduct(job: Job, args: CommonArgs) -> Result<Exit> {
     let mut signals = Signals::listen()?;
     let runtime = Runtime::new().await?;
+    check_is_outside_any_cap(&runtime, &job).await?;
     args.metrics.start(&runtime).await?;
     let mut watcher = args.watcher();
     let followed = follow(&runtime, args.terms.apply(job), &mut *watcher, &mut signals).await;
@@ -160,6 +162,19 @@ async fn conduct(job: Job, args: CommonArgs) -> Result<Exit> {
         explain(&outcome);
     }
     Ok(exit)
+}
+
+async fn check_is_outside_any_cap(runtime: &Runtime, job: &Job) -> Result<()> {
+    let Some(id) = &job.id else { return Ok(()) };
+    match of_row(runtime, id).await?.filter(|batch| batch.cap.is_some()) {
+        Some(batch) if runtime.outcome(id).await?.status() != Status::Completed => {
+            Err(Error::invalid(format!(
+                "run {id} is a row of the batch of {}, whose cap it shares. Start that batch again",
+                batch.out
+            )))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Runs `job` until it ends, a signal comes, or it waits for a person who is not at a terminal.

@@ -38,31 +38,34 @@ struct Shift {
 
 /// Works on `order` until `ending`, or says why it cannot and waits for that.
 pub async fn work(worker: Worker, order: Order, ending: CancellationToken) -> Result<()> {
-    let (keyed, me) = (worker.runtime.keyed().clone(), worker.store.members().me.clone());
-    let (key, title) =
-        (order.stance_key(&me), format!("batch {} of `{}`", order.batch, order.name));
-    let shift = match Shift::prepare(worker.clone(), order, ending.clone()).await {
+    let shift = match Shift::prepare(worker.clone(), order.clone(), ending.clone()).await {
         Err(error) if error.kind() != ErrorKind::Invalid => return Err(error),
         prepared => prepared,
     };
-    let refusal = shift.as_ref().err().map(Error::to_string);
-    keyed.put(STANCES, &key, &Stance { worker: me, refusal }).await?;
+    take_stance(&worker, &order, shift.as_ref().err().map(Error::to_string)).await?;
     let served = match shift {
-        Ok(shift) => {
-            (worker.notes)(format!("Working on {title}."));
-            Arc::new(shift).serve().await
-        }
-        Err(why) => {
-            (worker.notes)(format!("Leaving {title} to other workers: {why}"));
+        Ok(shift) => Arc::new(shift).serve().await,
+        Err(_) => {
             ending.cancelled().await;
             Ok(())
         }
     };
+    let key = order.stance_key(&worker.store.members().me);
     // Others may be waiting for this, and would do so for as long as this worker lives.
-    while keyed.remove(STANCES, &key).await.is_err() {
+    while worker.runtime.keyed().remove(STANCES, &key).await.is_err() {
         tokio::time::sleep(COME_BACK_AFTER).await;
     }
     served
+}
+
+async fn take_stance(worker: &Worker, order: &Order, refusal: Option<String>) -> Result<()> {
+    let title = format!("batch {} of `{}`", order.batch, order.name);
+    (worker.notes)(match &refusal {
+        Some(why) => format!("Leaving {title} to other workers: {why}"),
+        None => format!("Working on {title}."),
+    });
+    let stance = Stance { worker: worker.store.members().me.clone(), refusal };
+    worker.runtime.keyed().put(STANCES, &order.stance_key(&stance.worker), &stance).await
 }
 
 impl Shift {
@@ -143,6 +146,12 @@ impl Shift {
                 return Err(Error::storage(outcome.error().unwrap_or_default()));
             }
             Ok(outcome) if outcome.status() == Status::Interrupted => {
+                return Ok(Status::Interrupted);
+            }
+            // Another worker's key may be good. The batch stops once every worker has refused.
+            Ok(outcome) if outcome.obstacle == Some(Obstacle::NoCredit) => {
+                self.blocked.cancel();
+                take_stance(&self.worker, &self.order, outcome.error().map(String::from)).await?;
                 return Ok(Status::Interrupted);
             }
             Ok(outcome) => Gist::of(&outcome)?,

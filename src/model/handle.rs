@@ -100,7 +100,7 @@ impl Model {
     }
 
     pub(crate) fn configured_max_tokens(&self) -> Option<u64> {
-        self.0.description.config.max_tokens
+        self.0.description.config.output_cap()
     }
 
     /// The keys of this model and of its fallbacks.

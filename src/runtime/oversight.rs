@@ -67,12 +67,12 @@ impl Runtime {
     pub async fn runs(&self, limit: usize) -> Result<Vec<RunSummary>> {
         let mut runs = Vec::new();
         for listing in list_runs(&**self.keyed(), Among::Batch(None), "", limit).await? {
-            let Listing { id, name, mut status, started_at, updated_at, usage, .. } = listing;
-            if status == Status::Running && !self.store().is_claimed(&id).await? {
-                status = self
-                    .outcome(id.as_str())
-                    .await
-                    .map_or(Status::Interrupted, |outcome| outcome.status());
+            let Listing { id, name, mut status, started_at, updated_at, mut usage, .. } = listing;
+            // The list hears nothing of a run between its start and its stop, or of a kill.
+            if status == Status::Running {
+                let outcome = self.outcome(id.as_str()).await;
+                (status, usage) =
+                    outcome.map_or((Status::Interrupted, usage), |it| (it.status(), it.usage()));
             }
             runs.push(RunSummary { run_id: id, name, status, started_at, updated_at, usage });
         }
@@ -145,21 +145,26 @@ impl Runtime {
     pub async fn prune(&self, older_than: Duration) -> Result<usize> {
         let keyed = &**self.keyed();
         let before = now().saturating_sub(older_than.as_millis().try_into().unwrap_or(u64::MAX));
-        let (mut pruned, mut after) = (HashSet::new(), String::new());
+        let (mut pruned, mut after, mut first_error) = (HashSet::new(), String::new(), None);
         loop {
             let page = list_runs(keyed, Among::All, &after, PAGE).await?;
             let Some(last) = page.last() else { break };
             after = last.key();
             let old = page.iter().filter(|listing| listing.updated_at <= before);
             let erased = old.map(|listing| async move {
-                Ok(self.erase(listing, before).await?.then(|| listing.id.clone()))
+                self.erase(listing, before).await.map(|gone| gone.then(|| listing.id.clone()))
             });
-            let erased: Result<Vec<_>> = futures_util::future::try_join_all(erased).await;
-            pruned.extend(erased?.into_iter().flatten());
+            // One damaged run must not keep all the others.
+            for erased in futures_util::future::join_all(erased).await {
+                match erased {
+                    Ok(id) => pruned.extend(id),
+                    Err(error) => first_error = first_error.or(Some(error)),
+                }
+            }
         }
         session::forget_pruned(keyed, |run| pruned.contains(run)).await?;
         once::forget_expired(keyed).await?;
-        Ok(pruned.len())
+        first_error.map_or(Ok(pruned.len()), Err)
     }
 
     /// All that a run has stored. It is an error if there is nothing.

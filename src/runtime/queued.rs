@@ -52,7 +52,10 @@ impl Runtime {
             let stored = self.store().read(id, 0, Some(&Scope::default())).await?;
             if let Some(stored) = Progress::of(&stored).start {
                 let name = if is_same_name(&stored.name) { &stored.name } else { name };
-                let wanted = Start { name: name.into(), ..start };
+                // The defaults may have changed since, with the workflow.
+                let mut inputs = stored.inputs.clone();
+                inputs.extend(start.inputs.into_iter().filter(|it| job.inputs.contains_key(&it.0)));
+                let wanted = Start { name: name.into(), inputs, ..start };
                 return check_is_same(id, &stored, &wanted).map_err(Error::conflict);
             }
             match self.store().claim(id).await? {

@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
-use serde_json::{Map, Value};
 
 use crate::{
     batch::{Arm, Canary},
@@ -12,7 +11,6 @@ use crate::{
     workflow::suggest,
 };
 
-const MAX_INPUT_LEVELS: usize = 64;
 /// Ends the name of a canary's runs.
 const CANARY: &str = ":canary";
 
@@ -114,24 +112,5 @@ impl Offer {
 
     pub fn goes_by(&self, name: &str) -> bool {
         matches!(name.strip_prefix(self.workflow.name()), Some("" | CANARY))
-    }
-}
-
-/// Inputs are stored inside a record, which must stay shallow enough to be read again.
-pub fn check_depth(inputs: &Map<String, Value>) -> Result<()> {
-    fn fits(value: &Value, levels: usize) -> bool {
-        match value {
-            Value::Array(_) | Value::Object(_) if levels == 0 => false,
-            Value::Array(items) => items.iter().all(|item| fits(item, levels - 1)),
-            Value::Object(fields) => fields.values().all(|field| fits(field, levels - 1)),
-            _ => true,
-        }
-    }
-    match inputs.iter().find(|(_, value)| !fits(value, MAX_INPUT_LEVELS)) {
-        Some((name, _)) => Err(Error::invalid(format!(
-            "input `{}` is nested over the limit of {MAX_INPUT_LEVELS} levels",
-            suggest::excerpt(name)
-        ))),
-        None => Ok(()),
     }
 }

@@ -14,7 +14,7 @@ use serde_json::{Map, Value};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::sync::CancellationToken;
 
-use super::{Catalog, catalog::check_depth};
+use super::Catalog;
 use crate::{
     runtime::{Job, Outcome, Runtime, Workflow},
     types::{Error, Event, EventKind, Result, Status, legal_tool_name},
@@ -115,7 +115,6 @@ impl Offering {
         inputs: Map<String, Value>,
         context: &RequestContext<RoleServer>,
     ) -> Result<Outcome> {
-        check_depth(&inputs)?;
         let job = self.catalog.on_terms(Job { inputs, ..workflow.job() });
         let mut run = self.runtime.start(job).await?;
         let (mut events, mut reported) = (run.events(), 0.0);

@@ -221,6 +221,7 @@ fn kinds(record: &Record) -> Vec<EventKind> {
         }
         Record::Warned(message) => E::Warning { message: message.clone() },
         Record::CheckFailed { .. }
+        | Record::Ticked
         | Record::Noted { .. }
         | Record::ReasoningDropped
         | Record::Reopened { .. }

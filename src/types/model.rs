@@ -32,6 +32,14 @@ pub struct ModelConfig {
 }
 
 impl ModelConfig {
+    /// `max_tokens`, or what `extra_body` sends in its place. A budget must hold that much.
+    pub fn output_cap(&self) -> Option<u64> {
+        let names = ["max_tokens", "max_completion_tokens", "max_output_tokens"];
+        let bedrock = self.extra_body.get("inferenceConfig").map(|it| &it["maxTokens"]);
+        let sent = names.into_iter().filter_map(|name| self.extra_body.get(name)).chain(bedrock);
+        sent.filter_map(Value::as_u64).chain(self.max_tokens).max()
+    }
+
     /// The names that `provider` accepts.
     pub const PROVIDERS: [&str; 11] = [
         "openai",

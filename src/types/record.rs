@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    Assistant, CallResult, Decision, Ending, Finish, Limits, Message, Pending, Scope, Seen, Text,
-    ToolSpec, Usage, User,
+    Assistant, CallResult, Decision, Ending, Finish, Limits, Message, Pending, RunId, Scope, Seen,
+    Text, ToolSpec, Usage, User,
 };
 
 /// Records that are stored together or not at all.
@@ -32,6 +32,8 @@ pub enum Record {
         limits: Limits,
     },
     RunStopped(Box<Ending>),
+    /// The run is still at work. After a kill, its time counts up to its last entry.
+    Ticked,
 
     // A step, or one item of a `for_each`.
     StepStarted {
@@ -178,6 +180,17 @@ pub struct Past {
     pub messages: Vec<Message>,
     pub memo: Memo,
     pub seen: Seen,
+    /// The session's earlier turns that had not completed, and so may yet go on.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub overtaken: Vec<Overtaken>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Overtaken {
+    pub run: RunId,
+    pub scope: Scope,
+    /// Its newest entry that the session knows of.
+    pub known: u64,
 }
 
 /// What compression carries forward.

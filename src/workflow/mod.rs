@@ -27,9 +27,9 @@ pub use encoding::{unicode_form, with_unix_line_ends};
 pub use load::{load, load_models, parse};
 pub use schedule::Schedule;
 pub use schema::json_schema;
-#[cfg(feature = "batch")]
-pub use shape::Field;
 pub use shape::Shape;
+#[cfg(feature = "batch")]
+pub use shape::{Field, is_too_deep};
 pub use snapshot::Snapshot;
 pub use template::{Expression, Template, ValueTemplate, Variables};
 

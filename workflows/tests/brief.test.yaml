@@ -5,13 +5,13 @@ workflow: ../brief.yaml
 scenarios:
   the editor works from the notes alone:
     replies:
-      facts: "- The lift is replaced from 3 March."
-      headline: '"A New Lift for Alder House"'
-      brief: The lift will be replaced from 3 March.
+      facts: "- The work starts on 3 March."
+      gist: The lift is replaced.
+      headline: '"A New Lift"'
     expect:
       conversations:
-        brief: {prompt: {contains: from 3 March, lacks: bicycles}}
-      output: "A New Lift for Alder House\n\nThe lift will be replaced from 3 March."
+        headline: {prompt: {contains: on 3 March, lacks: bicycles}}
+      output: "A New Lift\n\nThe lift is replaced.\n\n- The work starts on 3 March."
 
   one request fails, and is tried again:
     replies:
@@ -22,7 +22,7 @@ scenarios:
   the model times out:
     replies:
       facts: {fail: timeout, repeat: true}
-      headline: A New Lift
+      gist: The lift is replaced.
     expect:
       status: failed
-      steps: {facts: failed, headline: completed, brief: pending}
+      steps: {facts: failed, gist: completed, headline: pending}

@@ -28,6 +28,9 @@ struct Taken {
     call: String,
     /// The id of the question that a doubt about this one attempt raises, in any run.
     ticket: String,
+    /// How long its result counts, from when there is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    lasts_ms: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     expires_at: Option<u64>,
     state: State,
@@ -44,18 +47,31 @@ enum State {
 
 impl Taken {
     /// A key in doubt never expires: only a person can settle it.
+    fn becoming(self, state: State) -> Self {
+        let lasts_ms = self.lasts_ms.filter(|_| matches!(state, State::Done(_)));
+        Self { state, expires_at: lasts_ms.map(|ms| now().saturating_add(ms)), ..self }
+    }
+
     fn has_expired(&self) -> bool {
-        matches!(self.state, State::Done(_)) && self.expires_at.is_some_and(|at| at <= now())
+        self.expires_at.is_some_and(|at| at <= now())
     }
 }
 
 pub(super) async fn perform(call: &Call, key: String) -> Result<CallResult, Paused> {
     let once = Once { call, keyed: &call.run.workspace.keyed, key };
+    // The attempt that a call made, or waited for, answers it however long ago that ended.
+    let (own, mut awaited) = (call.key("once"), None);
     loop {
         let stored =
             once.keyed.get::<Taken>(ONCE, &once.key).await.map_err(|error| call.run.fail(error))?;
+        let counts = |taken: &Taken| {
+            !taken.has_expired() || taken.call == own || awaited.as_ref() == Some(&taken.ticket)
+        };
         let outcome = match stored {
-            Some(stored) if !stored.value.has_expired() => once.follow(stored).await?,
+            Some(stored) if counts(&stored.value) => {
+                awaited = Some(stored.value.ticket.clone());
+                once.follow(stored).await?
+            }
             free => once.take(free.map(|expired| expired.revision)).await?,
         };
         if let Some(result) = outcome {
@@ -96,8 +112,8 @@ impl Once<'_> {
             run: call.run.id.clone(),
             call: call.key("once"),
             ticket: ticket_id(digest([fastrand::u128(..).to_le_bytes()])),
-            expires_at: lifetime
-                .map(|time| now().saturating_add(time.as_millis().try_into().unwrap_or(u64::MAX))),
+            lasts_ms: lifetime.map(|time| time.as_millis().try_into().unwrap_or(u64::MAX)),
+            expires_at: None,
             state: State::Running,
         };
         let mut tenure = Tenure {
@@ -158,7 +174,7 @@ impl Once<'_> {
                 _ => None,
             },
         };
-        self.swap(Some(revision), state.map(|state| Taken { state, ..taken }).as_ref()).await?;
+        self.swap(Some(revision), state.map(|state| taken.becoming(state)).as_ref()).await?;
         Ok(None)
     }
 
@@ -204,7 +220,7 @@ async fn settle(keyed: &dyn Keyed, key: &str, ticket: &str, state: Option<State>
         && stored.value.ticket == ticket
         && !matches!(stored.value.state, State::Done(_))
     {
-        let settled = state.clone().map(|state| Taken { state, ..stored.value });
+        let settled = state.clone().map(|state| stored.value.becoming(state));
         if swap(keyed, key, Some(stored.revision), settled.as_ref()).await? {
             break;
         }

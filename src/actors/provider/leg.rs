@@ -87,7 +87,7 @@ impl Leg {
         Target {
             model: self.model.clone(),
             window: sizes.window(self.resolved.window).min(self.window.unwrap_or(u64::MAX)),
-            max_tokens: capped(self.resolved.config.max_tokens, output_ceiling),
+            max_tokens: capped(self.resolved.config.output_cap(), output_ceiling),
             output_ceiling,
             needs_max_tokens: self.resolved.needs_max_tokens(),
         }

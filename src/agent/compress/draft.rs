@@ -130,8 +130,10 @@ impl<'a> Draft<'a> {
 
     /// Cuts the longest messages, the newest too, until the history is within `tokens`.
     pub fn cut_to(&mut self, tokens: u64) {
-        let excess = self.tokens().saturating_sub(tokens);
-        if excess > 0 {
+        if let excess @ 1.. = self.tokens().saturating_sub(tokens) {
+            self.cut_lead(self.bytes_for(excess) + 1);
+        }
+        if let excess @ 1.. = self.tokens().saturating_sub(tokens) {
             self.cut(self.tail, self.bytes_for(excess) + 1);
         }
     }
@@ -153,6 +155,16 @@ impl<'a> Draft<'a> {
             let edits = self.edits.into_iter().collect();
             Record::Compressed(Box::new(Rewrite { edits, removed: self.tail - 1, memo: self.memo }))
         })
+    }
+
+    /// In a session, the first message may be an earlier turn's, which need not survive.
+    fn cut_lead(&mut self, bytes: u64) {
+        let lead = self.bare_lead();
+        let left = (lead.len() as u64).saturating_sub(bytes + MARK_BYTES).max(LEAST_CUT_BYTES);
+        if self.machine.history.task().0 >= self.tail && left + MARK_BYTES < lead.len() as u64 {
+            self.keep_pins(&Message::user(lead.clone()));
+            self.write_lead(clip_bytes(&lead.plain(), left).into());
+        }
     }
 
     /// Levels the messages from `first` on down to a common size that frees `bytes`.

@@ -56,6 +56,9 @@ struct Line<'a> {
 
 impl Output {
     pub fn at(path: &Path) -> Result<Self> {
+        if path == Path::new("-") {
+            return Err(Error::invalid("the output must be a file, since it names the batch"));
+        }
         let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
         let spreadsheet = match extension.as_str() {
             "csv" => Some(Spreadsheet::new(b',')),

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{Cell, Halt, Row, Take, refuse};
+use super::{Cell, Halt, Row, Table, Take, refuse};
 use crate::workflow::suggest::{excerpt, listed, nearest};
 
 /// How many rows that are not empty may stand above the header.
@@ -38,7 +38,9 @@ enum Likeness {
 pub struct Fit {
     found: usize,
     found_plainly: usize,
-    /// Counts only while nothing is found, when the widest row is the one to complain about.
+    /// Every cell is exactly a wanted name.
+    is_exact: bool,
+    /// A title is narrower than the header, even if it has a column's name.
     filled: usize,
 }
 
@@ -123,15 +125,29 @@ impl Columns {
         Fit {
             found: best().count(),
             found_plainly: best().filter(|likeness| *likeness != Likeness::SameLetters).count(),
-            filled: if best().count() == 0 { filled } else { 0 },
+            is_exact: best().filter(|likeness| *likeness == Likeness::Exact).count()
+                == filled.max(1),
+            filled,
         }
     }
 }
 
 /// The position of the first of the rows that look most like the header.
 pub fn find_header(top: &[Row], wanted: &[Wanted]) -> Option<(Fit, usize)> {
-    let fits = top.iter().map(|row| Columns::of_header(row, wanted).fit());
-    fits.zip(0..).max_by_key(|(fit, at)| (*fit, Reverse(*at)))
+    let fits: Vec<Fit> = top.iter().map(|row| Columns::of_header(row, wanted).fit()).collect();
+    // A row of data may hold an input's name by chance. It follows rows that are as wide.
+    let is_data = |at: usize| {
+        let Fit { found, filled, .. } = fits[at];
+        found < filled
+            && fits[..at].iter().any(|earlier| earlier.filled >= filled)
+            && !follows_a_gap(&top[at - 1], &top[at])
+    };
+    let candidates = fits.iter().copied().zip(0..).filter(|(_, at)| !is_data(*at));
+    candidates.max_by_key(|(fit, at)| (*fit, Reverse(*at)))
+}
+
+fn follows_a_gap(above: &Row, row: &Row) -> bool {
+    row.line > above.line + 1 && !above.cells.iter().any(|cell| cell.shown().contains('\n'))
 }
 
 /// Passes on the rows below a header.
@@ -140,7 +156,8 @@ pub fn read_body(
     rows: impl Iterator<Item = Result<Row, Halt>>,
     wanted: &[Wanted],
     take: Take<'_>,
-) -> Result<Columns, Halt> {
+    unit: &'static str,
+) -> Result<Table, Halt> {
     let columns = Columns::of_header(header, wanted);
     columns.check_none_is_missing()?;
     columns.check_none_is_repeated()?;
@@ -155,7 +172,11 @@ pub fn read_body(
         }
         take(&columns, row)?;
     }
-    Ok(columns)
+    let mut table = Table::new(columns, unit);
+    if header.line > 1 {
+        table.notes.push(format!("{unit} {} was taken for the header", header.line));
+    }
+    Ok(table)
 }
 
 fn is_totals(row: &Row, width: usize) -> bool {

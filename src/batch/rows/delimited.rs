@@ -33,7 +33,7 @@ pub fn read(text: &Text, wanted: &[Wanted], take: Take<'_>) -> Result<Table, Hal
     let Some(header) = header.transpose()? else { return refuse("the file has no header") };
     let width = header.cells.len();
     let rows = rows.map(|row| Ok(check_width(row?, width)));
-    let table = Table::new(read_body(&header, rows, wanted, take)?, "line");
+    let table = read_body(&header, rows, wanted, take, "line")?;
     Ok(Table { has_semicolons: dialect.separator == b';', ..table })
 }
 

@@ -2,6 +2,7 @@
 
 use std::{
     cell,
+    collections::HashMap,
     io::{self, BufRead, Read},
 };
 
@@ -9,8 +10,7 @@ use serde::de::{self, Deserializer, SeqAccess, Visitor};
 use serde_json::{Value, value::RawValue};
 
 use super::{Cell, Columns, Halt, MAX_ROW_BYTES, Row, TOO_LARGE, Table, Take, Wanted, refuse};
-
-const MOST_LEVELS: usize = 64;
+use crate::workflow::is_too_deep;
 
 pub fn read_lines(
     mut text: impl BufRead,
@@ -78,9 +78,7 @@ impl<'a> Objects<'a> {
 
     fn add(&mut self, line: u64, json: &[u8]) -> Result<(), Halt> {
         let object = match serde_json::from_slice(json) {
-            Ok(value) if depth(&value) > MOST_LEVELS => {
-                Err("the row is over 64 levels deep".into())
-            }
+            Ok(value) if is_too_deep(&value) => Err("the row is over 64 levels deep".into()),
             Ok(Value::Object(object)) => Ok(object),
             Ok(_) => Err("the row is not a JSON object".into()),
             Err(why) => Err(format!("the row is not JSON: {why}").replace(" line 1 ", " ")),
@@ -96,6 +94,9 @@ impl<'a> Objects<'a> {
             cells[at] = match value {
                 Value::Null => Cell::Absent,
                 Value::String(text) => Cell::Text(text),
+                Value::Number(rounded) if rounded.as_f64() >= Some(u64::MAX as f64) => {
+                    long_integer(json, &key).map_or(Cell::Typed(rounded.into()), Cell::Text)
+                }
                 value => Cell::Typed(value),
             };
         }
@@ -121,12 +122,11 @@ impl<'a> Objects<'a> {
     }
 }
 
-fn depth(value: &Value) -> usize {
-    match value {
-        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
-        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
-        _ => 0,
-    }
+/// The digits of a whole number that is too long for 64 bits, and so is likely an id.
+fn long_integer(object: &[u8], key: &str) -> Option<String> {
+    let fields: HashMap<String, &RawValue> = serde_json::from_slice(object).ok()?;
+    let digits = fields.get(key)?.get();
+    digits.bytes().all(|byte| byte.is_ascii_digit()).then(|| digits.into())
 }
 
 /// Fails once a single item has taken more than the limit.

@@ -123,6 +123,27 @@ fn two_columns_for_one_input_are_refused_unless_one_is_exact() {
 }
 
 #[test]
+fn neither_a_title_nor_a_row_of_data_is_taken_for_the_header() {
+    let read = |table| inputs("a.csv", table, json!({"text": {"type": "string"}}));
+
+    assert!(read("id,type\n1,image\n2,text\n3,image\n").unwrap_err().contains("no column"));
+    for table in [
+        "Text,\n\nID,Text\n1,a\n",
+        "Made by,us\n\nid,text\n1,a\n",
+        "Made by,us,\nid,text,day\n1,a,3\n",
+    ] {
+        assert_eq!(read(table).unwrap(), [json!({"text": "a"})], "{table}");
+    }
+    assert_eq!(read("text\ntext, please\n").unwrap(), [json!({"text": "text, please"})]);
+}
+
+#[test]
+fn an_id_too_long_for_a_number_keeps_its_digits() {
+    let rows = texts("a.jsonl", r#"{"id": 12345678901234567890123, "text": "a"}"#).unwrap();
+    assert_eq!(rows[0]["id"], "12345678901234567890123");
+}
+
+#[test]
 fn a_workbook_gives_its_cells_as_excel_shows_them() {
     let text = json!({"type": "string"});
     let fields = json!({"id": text, "placed": text, "amount": {"type": "number"}});

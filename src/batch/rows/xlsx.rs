@@ -41,7 +41,7 @@ pub fn read(file: File, wanted: &[Wanted], take: Take<'_>) -> Result<Table, Halt
         Ok(row)
     });
     let rows = rows.filter(|row| !row.as_ref().is_ok_and(Row::is_blank));
-    let mut table = Table::new(read_body(&header, rows, wanted, take)?, "sheet row");
+    let mut table = read_body(&header, rows, wanted, take, "sheet row")?;
     if let Some((.., other)) = candidates.get(1).filter(|(other, ..)| other == fit) {
         table.notes.push(format!("only the sheet `{name}` was read, though `{other}` fits too"));
     }

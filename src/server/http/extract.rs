@@ -8,7 +8,6 @@ use axum::{
     http::{HeaderMap, StatusCode, request::Parts},
 };
 use serde::de::DeserializeOwned;
-use serde_json::{Map, Value};
 
 use super::Refusal;
 use crate::{
@@ -83,10 +82,4 @@ pub fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>, Refusal> {
         )));
     }
     Ok(Some(key.as_bytes().escape_ascii().to_string()))
-}
-
-pub fn inputs(given: Option<Map<String, Value>>) -> Result<Map<String, Value>, Refusal> {
-    let inputs = given.unwrap_or_default();
-    crate::server::catalog::check_depth(&inputs)?;
-    Ok(inputs)
 }

@@ -85,7 +85,7 @@ pub async fn create(
         let why = format!("`session` must be 1 to {MAX_SESSION_BYTES} bytes of printable text");
         return Err(Refusal::invalid(why));
     }
-    let (key, inputs) = (extract::idempotency_key(&headers)?, extract::inputs(inputs)?);
+    let (key, inputs) = (extract::idempotency_key(&headers)?, inputs.unwrap_or_default());
     let order = Order { workflow, work: Work::Steps { session }, inputs, key, audience: None };
     let id = app.dispatcher.submit(order).await?;
     let location = [(header::LOCATION, format!("/v1/runs/{id}"))];

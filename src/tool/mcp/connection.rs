@@ -110,7 +110,7 @@ impl Connection {
             ServiceError::TransportClosed => {
                 with_last_words("ended before it answered".into(), self.process.as_ref()).await
             }
-            other => format!("failed: {}", http::root_cause(other)),
+            other => format!("failed: {}", cause_of(other)),
         }
     }
 
@@ -208,15 +208,12 @@ async fn establish(
     let service = service.map_err(|error| match error {
         ClientInitializeError::ConnectionClosed(_) => "ended before it answered".into(),
         ClientInitializeError::TransportError { error, .. } => {
-            format!("cannot be reached: {}", http::root_cause(&error))
+            format!("cannot be reached: {}", cause_of(&error))
         }
-        other => format!("cannot be used: {:.500}", other.to_string()),
+        other => format!("cannot be used: {:.500}", without_paths(&other.to_string())),
     })?;
     let offers = Offer::all_of(service.peer()).await;
-    Ok((
-        service,
-        offers.map_err(|why| format!("cannot list its tools: {}", http::root_cause(&why)))?,
-    ))
+    Ok((service, offers.map_err(|why| format!("cannot list its tools: {}", cause_of(&why)))?))
 }
 
 async fn greet(
@@ -250,6 +247,21 @@ async fn greet(
             Ok(client.serve_with_lifecycle(transport, mode).await)
         }
     }
+}
+
+fn cause_of(error: &dyn std::error::Error) -> String {
+    without_paths(&http::root_cause(error))
+}
+
+/// The client's errors quote the server's URL, which may hold a key.
+fn without_paths(text: &str) -> String {
+    let origin = |word: &str| {
+        let start = word.find("http://").or_else(|| word.find("https://"))?;
+        let url = url::Url::parse(word[start..].trim_end_matches([')', ':', ','])).ok()?;
+        Some(url.origin().ascii_serialization())
+    };
+    let words = text.split(' ').map(|word| origin(word).unwrap_or_else(|| word.into()));
+    words.collect::<Vec<_>>().join(" ")
 }
 
 fn exposed(pairs: &[(String, Secret)]) -> Vec<(String, String)> {

@@ -11,6 +11,8 @@ use serde_json::{Map, Value, json};
 pub(super) use self::plain::TYPES;
 use super::suggest::{advice, excerpt};
 
+/// Values are stored inside records, which must stay shallow enough to be read again.
+const MOST_LEVELS: usize = 64;
 const MOST_MISMATCHES: usize = 20;
 
 /// A JSON Schema that is known to be sound. The default is an object with no fields. Clones are
@@ -134,6 +136,9 @@ impl Shape {
     }
 
     fn mismatches(&self, mut value: Value) -> Result<Value, Vec<String>> {
+        if is_too_deep(&value) {
+            return Err(vec![format!("is nested over the limit of {MOST_LEVELS} levels")]);
+        }
         tidy(self.schema(), &mut value);
         if !plain::surely_fits(self.schema(), &value) {
             let errors = self.validator().map_err(|why| vec![why])?.iter_errors(&value);
@@ -243,3 +248,16 @@ fn fill(schema: &Value, value: &mut Value) {
 
 #[cfg(test)]
 mod tests;
+
+/// The map of fields around a value is no level of its own.
+pub fn is_too_deep(value: &Value) -> bool {
+    fn exceeds(value: &Value, levels: usize) -> bool {
+        match value {
+            Value::Array(_) | Value::Object(_) if levels == 0 => true,
+            Value::Array(items) => items.iter().any(|item| exceeds(item, levels - 1)),
+            Value::Object(fields) => fields.values().any(|field| exceeds(field, levels - 1)),
+            _ => false,
+        }
+    }
+    exceeds(value, MOST_LEVELS + 1)
+}

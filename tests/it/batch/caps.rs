@@ -53,3 +53,15 @@ fn a_row_out_of_its_own_budget_counts_as_failed_until_the_budget_grows() {
     rig.flow["budget"] = json!({"iterations": 9});
     rig.batch(&["--retry-failed"]).exits(0);
 }
+
+#[test]
+fn a_row_cannot_be_resumed_past_its_batchs_cap() {
+    let rig = Rig::new(3, echo).priced();
+    rig.batch(&["--max-cost", "0.015"]).exits(4);
+    let stopped = rig.column("status").iter().position(|status| status == "exhausted").unwrap();
+
+    let resumed = rig.project.petasos(&["resume", rig.column("run_id")[stopped].as_str().unwrap()]);
+
+    assert!(resumed.exits(2).err.contains("Start that batch again"));
+    assert_eq!(rig.paid(), 1);
+}

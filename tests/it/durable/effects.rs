@@ -143,3 +143,28 @@ fn an_exhausted_run_goes_on_only_with_a_larger_budget() {
     assert_eq!((&resumed["output"], stage.deeds().len()), (&json!("4 done"), 4));
     assert_eq!(resumed["usage"]["iterations"], stage.provider.requests().len());
 }
+
+#[test]
+fn a_key_that_expires_still_gives_a_late_resolution_to_its_run() {
+    let stage = Stage::new(json!({"once": "refund", "once_for": "1ms"}));
+    stage.crash();
+    stage.json(&["resume", "r"], 3);
+
+    stage.project.petasos(&["resolve", "--run", "r", "--done", "receipt"]).exits(0);
+
+    assert_eq!(stage.json(&["resume", "r"], 0)["output"], "receipt");
+    assert_eq!(stage.deeds().len(), 1);
+}
+
+#[test]
+fn the_time_that_a_killed_run_had_worked_stays_spent() {
+    let stage = Stage::new(json!({"effect": "idempotent"}));
+    let run = stage.start_held(&["run", "flow.yaml", "--run-id", "r", "--max-time", "10s"]);
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    run.kill();
+    stage.release();
+
+    let resumed = stage.json(&["resume", "r", "--max-time", "2s"], 4);
+
+    assert!(resumed["error"].as_str().unwrap().contains("of time is spent"), "{resumed}");
+}

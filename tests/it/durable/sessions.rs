@@ -67,3 +67,40 @@ fn a_chat_is_a_session_that_ask_can_continue() {
     assert_eq!(chat.exits(0).out, "0 one\n1 two\n");
     assert_eq!(stage.json(&ask("three", "a"), 0)["output"], "2 three");
 }
+
+#[test]
+fn a_session_learns_once_of_a_call_that_was_approved_after_later_turns() {
+    let provider = Provider::start(|request| match request.last() {
+        "Pay." => Answer::call("act", json!({"cents": 500})),
+        _ => Answer::text("Noted."),
+    });
+    let stage = Stage::with(provider, json!({"approve_if": true}));
+    stage.json(&[&ask("Pay.", "a")[..], &["--run-id", "r"]].concat(), 3);
+    let results_at = |prompt| {
+        stage.json(&ask(prompt, "a"), 0);
+        let request = stage.provider.requests().pop().unwrap();
+        request.results().iter().filter(|result| **result == "acted").count()
+    };
+    assert_eq!([results_at("Hello?"), results_at("Anyone?")], [0, 0]);
+
+    stage.project.petasos(&["approve", "--run", "r"]).exits(0);
+    stage.json(&["resume", "r"], 0);
+
+    assert_eq!([results_at("Did you?"), results_at("Thanks.")], [1, 1]);
+}
+
+#[test]
+fn a_message_that_cannot_fit_does_not_spoil_the_turns_after_it() {
+    let provider = Provider::start(|request| match request.tokens() {
+        8_000.. => Answer::failure(400, "This model's maximum context length is 8000 tokens."),
+        _ => Answer::text("Noted."),
+    });
+    let stage = Stage::with(provider, json!({}));
+    let (huge, large) = ("big ".repeat(10_000), "big ".repeat(4_500));
+
+    stage.json(&ask(&huge, "a"), 1);
+
+    for prompt in ["Hello.", &large, &large, "Hello."] {
+        stage.json(&ask(prompt, "a"), 0);
+    }
+}

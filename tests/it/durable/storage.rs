@@ -88,6 +88,19 @@ fn a_run_with_a_lost_or_garbled_entry_is_refused_and_others_still_work() {
 }
 
 #[test]
+fn a_value_too_deep_to_read_back_is_never_stored() {
+    let stage = Stage::new(json!({}));
+    let deep = format!(r#"{{"v": {}{}}}"#, "[".repeat(125), "]".repeat(125));
+    let step = json!({"run": ["echo", deep], "output": {"v": {"type": "array"}}});
+    stage.write_flow(json!({"steps": {"deep": step}}));
+
+    let failed = stage.json(&["run", "flow.yaml", "--run-id", "r"], 1);
+
+    assert!(failed["error"].as_str().unwrap().contains("64 levels"), "{failed}");
+    stage.json(&["show", "r"], 0);
+}
+
+#[test]
 fn with_no_room_to_write_no_effect_starts_and_the_run_resumes_once_there_is() {
     let long = Answer::text("x".repeat(4 << 20)).and_call("act", json!({"cents": 1}));
     let provider =

@@ -82,17 +82,16 @@ fn a_once_key_holds_across_workers() {
 
 #[test]
 #[ignore = "needs nats-server; run .ci/nats first"]
-fn a_batch_without_credit_stops_and_goes_on_later() {
+fn a_batch_stops_only_while_no_worker_has_credit() {
     let (fleet, _nats) = Fleet::start();
     let provider = Provider::start(|request| match request.key() {
         "poor" => Answer::failure(402, "no credit"),
         _ => logs_then_answers(request, 0),
     });
     fleet.flow(&provider, json!({}));
-    let poor = fleet.worker("poor", &["--concurrency", "2"]);
+    let _poor = fleet.worker("poor", &["--concurrency", "2"]);
     assert!(fleet.submit(50, &[]).wait().exits(1).err.contains("no credit"));
     assert!(provider.requests().len() <= 4);
-    poor.kill();
     let _rich = fleet.worker("rich", &[]);
     fleet.submit(50, &[]).wait().exits(0);
     fleet.assert_every_row_is_answered_once(50);

@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
-use petasos::FaultClass;
+use petasos::{Agent, Budget, FaultClass, Status};
 use serde_json::json;
 
 use super::{Library, down};
-use crate::support::provider::{Answer, Provider};
+use crate::support::{
+    project::Project,
+    provider::{Answer, Provider},
+};
 
 #[tokio::test]
 async fn a_reply_that_never_ends_is_cut_off_and_not_asked_for_again() {
@@ -57,4 +60,26 @@ async fn a_classifier_forbids_a_retry_and_leaves_the_rest_to_the_table() {
     assert!(library.error(&model).await.contains("Out of memory"));
 
     assert_eq!(provider.requests().len(), 2);
+}
+
+#[tokio::test]
+async fn a_broken_stream_leaves_enough_of_a_small_cap_to_try_again() {
+    let provider = Provider::in_order([Answer::broken(["data: {"]), Answer::text("Whole.")]);
+    let job = Agent::new("a").model(provider.model().price(3.0, 15.0)).task("Hi.");
+    let project = Project::new();
+
+    let outcome = project.runtime().await.run(job.budget(Budget::new().cost_usd(0.1))).await;
+
+    assert_eq!(outcome.unwrap().text(), "Whole.");
+}
+
+#[tokio::test]
+async fn an_output_cap_in_the_extra_body_is_held_against_the_budget() {
+    let provider = Provider::in_order([Answer::text("Long.").tokens(10, 50_000)]);
+    let job = Agent::new("a").model(provider.model().extra_body("max_tokens", 50_000)).task("Hi.");
+    let project = Project::new();
+
+    let outcome = project.runtime().await.run(job.budget(Budget::new().tokens(10_000))).await;
+
+    assert_eq!((outcome.unwrap().status(), provider.requests().len()), (Status::Exhausted, 0));
 }

@@ -115,3 +115,20 @@ fn contents(path: &Path) -> String {
         Err(_) => String::from_utf8_lossy(&fs::read(path).unwrap()).into(),
     }
 }
+
+#[cfg(feature = "mcp")]
+#[test]
+fn a_key_in_the_url_of_an_mcp_server_that_is_down_is_not_quoted() {
+    let project = crate::support::project::Project::new();
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let flow = serde_json::json!({
+        "models": {"default": {"base_url": format!("http://{closed}"), "model": "m"}},
+        "mcp_servers": {"shop": {"url": format!("http://{closed}/mcp?token=${{T:-hidden}}")}},
+        "agents": {"clerk": {"tools": ["shop.*"]}},
+        "steps": {"only": {"agent": "clerk", "prompt": "Go."}},
+    });
+
+    let error = project.petasos(&["run", project.write("f.json", flow.to_string())]).exits(1).err;
+
+    assert!(error.contains(&closed.to_string()) && !error.contains("hidden"), "{error}");
+}

@@ -54,7 +54,7 @@ pub async fn complete(
     let order = Order {
         workflow: workflow.name().into(),
         work: Work::Turn { agent: agent.into(), history, prompt },
-        inputs: extract::inputs(request.inputs)?,
+        inputs: request.inputs.unwrap_or_default(),
         key: extract::idempotency_key(&headers)?,
         audience: (is_streamed && answers_at_once(definition)).then_some(audience),
     };
