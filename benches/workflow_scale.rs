@@ -3,13 +3,15 @@
 //! Each shape runs at its full size and at a quarter of it, through the real command and journal.
 //! It fails if a step or an item of the large run costs over twice what one of the small run does.
 
+#[path = "common/proc.rs"]
+mod proc;
+
 use std::{
     error::Error,
     fs,
     io::{Write, stdout},
     process::{Command, Stdio},
-    thread::sleep,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
@@ -26,7 +28,6 @@ const WORST_GROWTH: f64 = 2.0;
 
 struct Cost {
     seconds: f64,
-    /// Zero where there is no `/proc`.
     peak_mib: f64,
 }
 
@@ -77,20 +78,11 @@ fn run(workflow: &str) -> Outcome<Cost> {
         .stdout(Stdio::null())
         .stderr(Stdio::null())
         .spawn()?;
-    let mut peak_mib = 0.0;
-    loop {
-        peak_mib = peak_mib_of(child.id()).unwrap_or(peak_mib);
-        match child.try_wait()? {
-            None => sleep(Duration::from_millis(5)),
-            Some(status) if status.success() => break,
-            Some(status) => return Err(format!("the run ended with {status}").into()),
+    let peak_mib = proc::peak_mib_of(&mut child)?;
+    match child.wait()? {
+        status if status.success() => {
+            Ok(Cost { seconds: started.elapsed().as_secs_f64(), peak_mib })
         }
+        status => Err(format!("the run ended with {status}").into()),
     }
-    Ok(Cost { seconds: started.elapsed().as_secs_f64(), peak_mib })
-}
-
-fn peak_mib_of(process: u32) -> Option<f64> {
-    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    let kib = status.split_once("VmHWM:")?.1.split_whitespace().next()?;
-    Some(kib.parse::<f64>().ok()? / 1024.0)
 }

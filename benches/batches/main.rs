@@ -3,6 +3,8 @@
 //! `cargo bench --bench batches [-- scale | rate]`. `ROWS` (100000) and `CONVERSATIONS` (300) set
 //! the sizes. It fails if a figure misses its target.
 
+#[path = "../common/proc.rs"]
+mod proc;
 mod rig;
 
 use std::{

@@ -9,15 +9,14 @@ use std::{
     process::{Command, Stdio},
     sync::Arc,
     thread,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use serde_json::{Value, json};
 
-pub type Outcome<T> = Result<T, Box<dyn Error>>;
+use crate::proc::{cpu_seconds_of_children, peak_mib_of};
 
-/// `/proc` counts processor time in these.
-const TICKS_PER_SECOND: f64 = 100.0;
+pub type Outcome<T> = Result<T, Box<dyn Error>>;
 
 pub struct Cost {
     pub seconds: f64,
@@ -77,7 +76,7 @@ pub fn prepare(workflow: &Value, rows: u64) -> Outcome<tempfile::TempDir> {
 }
 
 pub fn batch(folder: &Path, flags: &[&str]) -> Outcome<Cost> {
-    let (started, cpu_before) = (Instant::now(), cpu_of_children());
+    let (started, cpu_before) = (Instant::now(), cpu_seconds_of_children());
     let mut child = Command::new(env!("CARGO_BIN_EXE_petasos"))
         .args(["batch", "flow.yaml", "rows.csv", "-o", "out.jsonl", "--key", "id", "--json", "-q"])
         .args(flags)
@@ -86,27 +85,9 @@ pub fn batch(folder: &Path, flags: &[&str]) -> Outcome<Cost> {
         .env("PETASOS_HOME", folder.join("home"))
         .stdout(Stdio::piped())
         .spawn()?;
-    let mut peak_mib = f64::NAN;
-    while child.try_wait()?.is_none() {
-        peak_mib = peak_mib_of(child.id()).unwrap_or(peak_mib);
-        thread::sleep(Duration::from_millis(5));
-    }
+    let peak_mib = peak_mib_of(&mut child)?;
     let seconds = started.elapsed().as_secs_f64();
     let summary: Value = serde_json::from_slice(&child.wait_with_output()?.stdout)?;
     let completed = summary["completed"].as_u64().unwrap_or_default();
-    Ok(Cost { seconds, cpu_seconds: cpu_of_children() - cpu_before, peak_mib, completed })
-}
-
-/// Not a number where there is no `/proc`.
-fn cpu_of_children() -> f64 {
-    let stat = fs::read_to_string("/proc/self/stat").unwrap_or_default();
-    let Some((_, fields)) = stat.rsplit_once(") ") else { return f64::NAN };
-    let ticks = fields.split(' ').skip(13).take(2).filter_map(|it| it.parse::<f64>().ok());
-    ticks.sum::<f64>() / TICKS_PER_SECOND
-}
-
-fn peak_mib_of(process: u32) -> Option<f64> {
-    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    let kib = status.split_once("VmHWM:")?.1.split_whitespace().next()?;
-    Some(kib.parse::<f64>().ok()? / 1024.0)
+    Ok(Cost { seconds, cpu_seconds: cpu_seconds_of_children() - cpu_before, peak_mib, completed })
 }

@@ -7,6 +7,8 @@ mod client;
 mod measure;
 mod mock;
 mod ours;
+#[path = "../common/proc.rs"]
+mod proc;
 
 use std::{
     io::{Write, stdout},

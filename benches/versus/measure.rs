@@ -10,10 +10,8 @@ use std::{
 use crate::{
     client::Failure,
     mock::{CALLS, Mock, Script},
+    proc::cpu_seconds_of_children,
 };
-
-/// Linux reports CPU time in hundredths of a second.
-const MS_PER_TICK: f64 = 10.0;
 
 pub struct Client {
     pub program: PathBuf,
@@ -48,7 +46,7 @@ impl Client {
         command.args(self.arguments).current_dir(env!("CARGO_MANIFEST_DIR"));
         command.env_clear().env("PETASOS_HOME", home.path()).env("URL", mock.url(script));
         command.env("CONVERSATIONS", conversations.to_string()).env("AT_ONCE", at_once.to_string());
-        let (cpu_before, calls_before) = (cpu_ms_of_children()?, CALLS.load(Ordering::Relaxed));
+        let (cpu_before, calls_before) = (cpu_seconds_of_children(), CALLS.load(Ordering::Relaxed));
         let mut peak_kib = 0.0;
         for _ in 0..processes {
             let ended = command.stderr(Stdio::inherit()).output()?;
@@ -64,16 +62,9 @@ impl Client {
                 format!("{} made {calls} calls of {expected}", self.program.display()).into()
             );
         }
-        let cpu_ms = cpu_ms_of_children()? - cpu_before;
+        let cpu_ms = (cpu_seconds_of_children() - cpu_before) * 1000.0;
         Ok(Cost { cpu_ms, calls: calls as f64, peak_kib, stored_bytes: bytes_in(home.path())? })
     }
-}
-
-fn cpu_ms_of_children() -> Result<f64, Failure> {
-    let stat = fs::read_to_string("/proc/self/stat")?;
-    let fields = stat.rsplit(") ").next().unwrap_or_default().split(' ');
-    let ticks: Result<f64, _> = fields.skip(13).take(2).map(str::parse::<f64>).sum();
-    Ok(ticks? * MS_PER_TICK)
 }
 
 fn bytes_in(folder: &Path) -> Result<f64, Failure> {
