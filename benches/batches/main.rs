@@ -84,7 +84,10 @@ fn rate(conversations: u64, how: &str, limit: Value, most_refused: f64) -> Outco
     let bucket = Bucket { level: PER_SECOND, at: Instant::now(), calls: 0, refused: 0 };
     let bucket = Arc::new(Mutex::new(bucket));
     let shared = bucket.clone();
-    let url = provider(move |request| shared.lock().take().then(|| next_turn(request)))?;
+    let url = provider(move |request| {
+        let is_granted = shared.lock().take();
+        is_granted.then(|| next_turn(request))
+    })?;
     let workflow = json!({
         "inputs": {"text": "string"},
         "models": {"default": {"base_url": url, "model": "m", "rate_limit": limit}},
