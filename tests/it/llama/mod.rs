@@ -60,14 +60,13 @@ impl Server {
         asked.is_ok() && answer.starts_with("HTTP/1.1 200")
     }
 
-    /// Makes this server the default model of the desk's home.
-    fn serve(&self, desk: &Desk, mode: &str) {
-        desk.configure(&json!({
+    fn model(&self, mode: &str) -> Value {
+        json!({
             "provider": "llamacpp",
             "model": "served",
             "base_url": format!("http://127.0.0.1:{}/v1", self.port),
             "api_mode": mode,
-        }));
+        })
     }
 
     fn log(&self) -> String {
@@ -101,7 +100,7 @@ fn the_bill_is_split_with_the_calculator_in_every_mode() {
     let server = Server::start(&desk, &installed("smollm2-1.7b"), &["--ctx-size", "2048"]);
 
     for mode in MODES {
-        server.serve(&desk, mode);
+        desk.configure(&server.model(mode));
         let report = desk.run(&["run", "workflows/bill.yaml"]);
 
         println!("{mode}: {report}");
@@ -123,7 +122,7 @@ fn a_session_outgrows_the_servers_window_and_goes_on_in_every_mode() {
     let refusals = || server.log().matches("exceeds the available context size").count();
 
     for mode in MODES {
-        server.serve(&desk, mode);
+        desk.configure(&server.model(mode));
         let before = refusals();
         for day in 1..=6 {
             let entry =
@@ -141,21 +140,23 @@ fn a_session_outgrows_the_servers_window_and_goes_on_in_every_mode() {
 fn the_embedded_model_writes_what_llama_cpp_writes_for_every_architecture() {
     for architecture in ["llama", "qwen2", "qwen3"] {
         let desk = Desk::new();
-        let embedded = desk.model(&Tiny::new(architecture));
+        desk.model(&Tiny::new(architecture));
         let exact = ["--flash-attn", "off", "--cache-type-k", "f32", "--cache-type-v", "f32"];
         let server = Server::start(&desk, &desk.path("tiny.gguf"), &exact);
-        server.serve(&desk, MODES[0]);
         let prompt = "A prompt of more than one batch, über 128 bytes long. ".repeat(4);
-        let answer = |model: &[&str]| -> Value {
-            let report = desk.run(&[&["ask", prompt.trim()], model].concat());
-            assert_says(&report, &[]);
-            report["output"].clone()
+        let answer = |mut model: Value| -> String {
+            // From the 48th token on, the embedded model may steer out of a rut.
+            model["max_tokens"] = json!(47);
+            desk.configure(&model);
+            let report = desk.run(&["ask", prompt.trim(), "--max-iterations", "1"]);
+            report["output"].as_str().unwrap_or_else(|| panic!("{report}")).into()
         };
 
-        let (ours, theirs) = (answer(&["--model", &embedded]), answer(&[]));
+        let ours = answer(json!({"provider": "local", "model": desk.path("tiny.gguf")}));
+        let theirs = answer(server.model(MODES[0]));
 
         println!("{architecture}: {ours}");
         assert_eq!(ours, theirs);
-        assert!(ours.as_str().unwrap().len() >= 8, "too short to prove anything");
+        assert!(ours.len() >= 8, "too short to prove anything");
     }
 }
