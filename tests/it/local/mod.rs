@@ -184,10 +184,18 @@ fn a_remembered_prefix_gives_the_same_answer_as_reading_afresh() {
 
 #[test]
 #[ignore = "needs a model download"]
-fn the_brief_keeps_the_facts_of_its_sample() {
+fn the_brief_keeps_the_main_facts_of_its_sample_and_invents_no_figure() {
     let report = Desk::new().run(&["run", "workflows/brief.yaml"]);
 
-    assert_says(&report, &["3 March", "84,000", "14 February", "28 February"]);
+    // Which lesser facts stay depends on which of the two parallel steps the model reads first.
+    assert_says(&report, &["lift", "3 March", "84,000"]);
+    let figures = regex::Regex::new(r"\d[\d,:]*\d").unwrap();
+    for figure in figures.find_iter(report["output"].as_str().unwrap()) {
+        assert!(
+            include_str!("../../../workflows/brief.yaml").contains(figure.as_str()),
+            "{report}"
+        );
+    }
 }
 
 #[test]
