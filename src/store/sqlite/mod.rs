@@ -16,6 +16,7 @@ use rusqlite::Connection;
 
 use self::{
     owners::Owners,
+    rows::RunNumber,
     writer::{Health, Writer},
 };
 use super::{Claim, Keyed, Log, Revision, Space, Store, Stored, encode};
@@ -73,15 +74,19 @@ impl Store for Sqlite {
                 return Ok(None);
             }
             // Made first, so that the hold is let go however this future ends.
-            let log = SqliteLog {
+            let mut log = SqliteLog {
                 store: self.0.clone(),
                 run: run.clone(),
+                number: RunNumber::default(),
                 health: Health::default(),
                 is_held: true.into(),
             };
             let (owners, run) = (self.0.owners.clone(), run.clone());
-            let entries = self.0.writer.transact(move |db| rows::claim(db, &run, &owners)).await?;
-            Ok(entries.map(|entries| Claim { log: Box::new(log), entries }))
+            let claimed = self.0.writer.transact(move |db| rows::claim(db, &run, &owners)).await?;
+            Ok(claimed.map(|(number, entries)| {
+                log.number = number;
+                Claim { log: Box::new(log), entries }
+            }))
         }
         .boxed()
     }
@@ -161,6 +166,7 @@ impl Keyed for Sqlite {
 struct SqliteLog {
     store: Arc<Shared>,
     run: RunId,
+    number: RunNumber,
     health: Health,
     is_held: Mutex<bool>,
 }
@@ -182,9 +188,8 @@ impl Log for SqliteLog {
     fn append(&self, entry: &Entry) {
         match encode(&entry.records) {
             Ok(json) => {
-                let (run, scope, seq, at) =
-                    (self.run.clone(), entry.scope.clone(), entry.seq, entry.at);
-                let insert = move |db: &Connection| rows::append(db, &run, seq, at, &scope, &json);
+                let (run, scope, seq, at) = (self.number, entry.scope.clone(), entry.seq, entry.at);
+                let insert = move |db: &Connection| rows::append(db, run, seq, at, &scope, &json);
                 self.store.writer.enqueue(self.health.clone(), insert);
             }
             Err(error) => self.health.fail(&error),

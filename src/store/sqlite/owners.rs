@@ -19,7 +19,7 @@ pub struct Owners {
     folder: PathBuf,
     token: String,
     _alive: File,
-    /// The runs that this process holds now. Its rows in `claims` may lag behind.
+    /// The runs that this process holds now. Their rows in `runs` may lag behind.
     held: Mutex<HashSet<RunId>>,
 }
 

@@ -42,38 +42,57 @@ impl Fault {
 
 type Result<T> = std::result::Result<T, Fault>;
 
-pub fn claim(db: &Connection, run: &RunId, owners: &Owners) -> Result<Option<Vec<Entry>>> {
+/// Stands for a run in `entries`. Runs that live together have numbers close together, so a commit
+/// for many of them rewrites few pages of the index.
+#[derive(Clone, Copy, Default)]
+pub struct RunNumber(i64);
+
+pub fn claim(
+    db: &Connection,
+    run: &RunId,
+    owners: &Owners,
+) -> Result<Option<(RunNumber, Vec<Entry>)>> {
     if has_other_owner(db, run, owners)? {
         return Ok(None);
     }
     let entries = entries(db, run, 0, None)?;
-    db.prepare_cached("INSERT OR REPLACE INTO claims (run, owner) VALUES (?, ?)")?
-        .execute([run.as_str(), owners.token()])?;
-    Ok(Some(entries))
+    let mut own = db.prepare_cached(
+        "INSERT INTO runs (id, owner) VALUES (?1, ?2)
+         ON CONFLICT (id) DO UPDATE SET owner = ?2 RETURNING number",
+    )?;
+    let number = own.query_one([run.as_str(), owners.token()], |row| row.get(0))?;
+    Ok(Some((RunNumber(number), entries)))
 }
 
 pub fn has_other_owner(db: &Connection, run: &RunId, owners: &Owners) -> Result<bool> {
-    let mut select = db.prepare_cached("SELECT owner FROM claims WHERE run = ?")?;
+    let mut select =
+        db.prepare_cached("SELECT owner FROM runs WHERE id = ? AND owner IS NOT NULL")?;
     let owner: Option<String> = select.query_row([run.as_str()], |row| row.get(0)).optional()?;
     Ok(owner.is_some_and(|owner| owner != owners.token() && owners.is_alive(&owner)))
 }
 
+/// A run with no entries leaves nothing behind.
 pub fn release(db: &Connection, run: &RunId, owners: &Owners) -> Result<()> {
-    db.prepare_cached("DELETE FROM claims WHERE run = ? AND owner = ?")?
-        .execute([run.as_str(), owners.token()])?;
+    for statement in [
+        "DELETE FROM runs WHERE id = ? AND owner = ?
+         AND NOT EXISTS (SELECT 1 FROM entries WHERE run = number)",
+        "UPDATE runs SET owner = NULL WHERE id = ? AND owner = ?",
+    ] {
+        db.prepare_cached(statement)?.execute([run.as_str(), owners.token()])?;
+    }
     Ok(())
 }
 
 pub fn append(
     db: &Connection,
-    run: &RunId,
+    run: RunNumber,
     seq: u64,
     at: u64,
     scope: &Scope,
     records: &str,
 ) -> Result<()> {
     db.prepare_cached("INSERT INTO entries (run, seq, at, scope, records) VALUES (?, ?, ?, ?, ?)")?
-        .execute(params![run.as_str(), seq as i64, at as i64, scope.as_str(), records])?;
+        .execute(params![run.0, seq as i64, at as i64, scope.as_str(), records])?;
     Ok(())
 }
 
@@ -84,8 +103,8 @@ pub fn entries(
     scope: Option<&Scope>,
 ) -> Result<Vec<Entry>> {
     let mut select = db.prepare_cached(
-        "SELECT seq, at, scope, records FROM entries
-         WHERE run = ?1 AND seq > ?2 AND (?3 IS NULL OR scope = ?3) ORDER BY seq",
+        "SELECT seq, at, scope, records FROM entries JOIN runs ON run = number
+         WHERE id = ?1 AND seq > ?2 AND (?3 IS NULL OR scope = ?3) ORDER BY seq",
     )?;
     let first = i64::try_from(after).unwrap_or(i64::MAX);
     let mut rows = select.query(params![run.as_str(), first, scope.map(Scope::as_str)])?;
@@ -104,7 +123,8 @@ pub fn entries(
 }
 
 pub fn erase(db: &Connection, run: &RunId) -> Result<()> {
-    db.prepare_cached("DELETE FROM entries WHERE run = ?")?.execute([run.as_str()])?;
+    db.prepare_cached("DELETE FROM entries WHERE run = (SELECT number FROM runs WHERE id = ?)")?
+        .execute([run.as_str()])?;
     Ok(())
 }
 

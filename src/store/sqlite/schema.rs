@@ -16,11 +16,12 @@ const CHECKED_BYTES: u64 = 1 << 20;
 
 /// Entry `n` takes a store from version `n` to version `n + 1`. Only ever append to this list.
 const MIGRATIONS: &[&str] = &["
+    CREATE TABLE runs (
+        number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, owner TEXT);
     CREATE TABLE entries (
-        run TEXT NOT NULL, seq INTEGER NOT NULL, at INTEGER NOT NULL,
+        run INTEGER NOT NULL, seq INTEGER NOT NULL, at INTEGER NOT NULL,
         scope TEXT NOT NULL, records TEXT NOT NULL,
         UNIQUE (run, seq));
-    CREATE TABLE claims (run TEXT PRIMARY KEY, owner TEXT NOT NULL) WITHOUT ROWID;
     CREATE TABLE keyed (
         revision INTEGER PRIMARY KEY AUTOINCREMENT,
         space TEXT NOT NULL, key TEXT NOT NULL, value TEXT NOT NULL,
