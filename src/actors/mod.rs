@@ -5,7 +5,7 @@
 //! ├── providers ── provider       one for each model
 //! └── run                         the steps, the budget, the shared state
 //!     └── conversation            one for each agent and subagent
-//!         ├── tool worker         one for each call
+//!         ├── tool worker         one for each of several calls
 //!         └── compressor          one for each summary
 //! ```
 //!

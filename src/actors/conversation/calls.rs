@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use ractor::ActorId;
 use serde_json::Value;
 
@@ -42,6 +43,14 @@ impl Conversation {
     pub(super) async fn hand_out_calls(&mut self) -> Result<bool, Paused> {
         if self.slots.is_empty() {
             self.vet_calls();
+            if let [only] = self.slots.as_slice() {
+                // With nothing to run beside it, a worker would only add to its cost.
+                let (call, began) = (self.call(only)?, self.run.desk.mark());
+                match call.perform().boxed().await {
+                    Err(Paused) => self.slots[0].state = State::Paused(began),
+                    ended => self.call_stopped(call.number, ended),
+                }
+            }
         }
         for position in 0..self.slots.len() {
             let (earlier, slot) = (&self.slots[..position], &self.slots[position]);
@@ -123,9 +132,14 @@ impl Conversation {
     }
 
     async fn start(&self, slot: &Slot) -> Result<State, Paused> {
+        let (call, began) = (self.call(slot)?, self.run.desk.mark());
+        Ok(State::Running(worker::spawn(&self.myself, call, self.tenancy.clone()).await?, began))
+    }
+
+    fn call(&self, slot: &Slot) -> Result<Call, Paused> {
         let open =
             self.machine.calls().iter().find(|open| open.number == slot.number).ok_or(Paused)?;
-        let call = Call {
+        Ok(Call {
             run: self.run.clone(),
             caller: Caller::Agent(self.engagement.clone()),
             number: slot.number,
@@ -134,8 +148,6 @@ impl Conversation {
             tool: slot.tool.clone(),
             arguments: slot.arguments.clone(),
             seen: self.machine.seen().clone(),
-        };
-        let began = self.run.desk.mark();
-        Ok(State::Running(worker::spawn(&self.myself, call, self.tenancy.clone()).await?, began))
+        })
     }
 }

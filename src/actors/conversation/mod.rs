@@ -142,7 +142,8 @@ impl Actor for ConversationActor {
         }))
     }
 
-    /// Awaiting a model here holds nothing up: no worker runs meanwhile, and a kill interrupts it.
+    /// Awaiting a model or a lone call here holds nothing up: no worker runs meanwhile, and a kill
+    /// interrupts it.
     async fn handle(
         &self,
         myself: ActorRef<ConversationMessage>,
