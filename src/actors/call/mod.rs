@@ -108,11 +108,8 @@ impl Call {
             if matches!(self.caller, Caller::Agent(_)) {
                 return Ok(CallResult::error(Verdict::Failed, OUTCOME_UNKNOWN));
             }
-            let id = self.ticket_id(&format!("unknown {}", self.starts));
-            if let Decision::Done(result) =
-                self.ask(id, PendingKind::UnknownOutcome, self.doubt("was cut off")).await?
-            {
-                return Ok(CallResult::ok(result));
+            if let Some(result) = self.ask_if_done().await? {
+                return Ok(result);
             }
         }
         if let Some(rejection) = self.approval().await? {
@@ -124,6 +121,15 @@ impl Call {
             Effect::Unsafe => self.record_intent().await?,
         }
         Ok(self.invoke().await?.unwrap_or_else(Failure::into_result))
+    }
+
+    /// The result that a person gives for an attempt that was cut off; `None` if it had no effect.
+    async fn ask_if_done(&self) -> Result<Option<CallResult>, Paused> {
+        let id = self.ticket_id(&format!("unknown {}", self.starts));
+        Ok(match self.ask(id, PendingKind::UnknownOutcome, self.doubt("was cut off")).await? {
+            Decision::Done(result) => Some(CallResult::ok(result)),
+            _ => None,
+        })
     }
 
     async fn record_intent(&self) -> Result<(), Paused> {

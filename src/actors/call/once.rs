@@ -61,6 +61,7 @@ pub(super) async fn perform(call: &Call, key: String) -> Result<CallResult, Paus
     let once = Once { call, keyed: &call.run.workspace.keyed, key };
     // The attempt that a call made, or waited for, answers it however long ago that ended.
     let (own, mut awaited) = (call.key("once"), None);
+    let mut may_be_forgotten = once.may_have_outlived_its_key();
     loop {
         let stored =
             once.keyed.get::<Taken>(ONCE, &once.key).await.map_err(|error| call.run.fail(error))?;
@@ -70,8 +71,10 @@ pub(super) async fn perform(call: &Call, key: String) -> Result<CallResult, Paus
         let outcome = match stored {
             Some(stored) if counts(&stored.value) => {
                 awaited = Some(stored.value.ticket.clone());
+                may_be_forgotten &= stored.value.call != own;
                 once.follow(stored).await?
             }
+            _ if std::mem::take(&mut may_be_forgotten) => call.ask_if_done().await?,
             free => once.take(free.map(|expired| expired.revision)).await?,
         };
         if let Some(result) = outcome {
@@ -98,21 +101,20 @@ struct Once<'a> {
     key: String,
 }
 
-/// Each method returns the call's result, or `None` to look at the key again.
 impl Once<'_> {
+    /// Like [`Self::follow`], it returns the call's result, or `None` to look at the key again.
     async fn take(&self, expected: Option<Revision>) -> Result<Option<CallResult>, Paused> {
         let call = self.call;
         if let Some(rejection) = call.approval().await? {
             return Ok(Some(rejection));
         }
         call.record_intent().await?;
-        let lifetime = call.tool.def().once_for.or_else(|| call.tool.tool().once_for());
         let taken = Taken {
             arguments: self.arguments(),
             run: call.run.id.clone(),
             call: call.key("once"),
             ticket: ticket_id(digest([fastrand::u128(..).to_le_bytes()])),
-            lasts_ms: lifetime.map(|time| time.as_millis().try_into().unwrap_or(u64::MAX)),
+            lasts_ms: self.lifetime_ms(),
             expires_at: None,
             state: State::Running,
         };
@@ -176,6 +178,18 @@ impl Once<'_> {
         };
         self.swap(Some(revision), state.map(|state| taken.becoming(state)).as_ref()).await?;
         Ok(None)
+    }
+
+    /// Whether an earlier attempt of this call could have ended, and its key expired, by now.
+    fn may_have_outlived_its_key(&self) -> bool {
+        let age = || now().saturating_sub(self.call.run.journal.progress(|it| it.started_at));
+        self.call.starts > 0 && self.lifetime_ms().is_some_and(|lifetime| lifetime <= age())
+    }
+
+    fn lifetime_ms(&self) -> Option<u64> {
+        let tool = &self.call.tool;
+        let lifetime = tool.def().once_for.or_else(|| tool.tool().once_for())?;
+        Some(lifetime.as_millis().try_into().unwrap_or(u64::MAX))
     }
 
     /// If this very call holds the key, the attempt that took it is dead.

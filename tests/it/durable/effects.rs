@@ -157,6 +157,24 @@ fn a_key_that_expires_still_gives_a_late_resolution_to_its_run() {
 }
 
 #[test]
+fn a_killed_call_whose_key_has_since_gone_to_another_run_is_not_repeated() {
+    let stage = Stage::new(json!({"once": "refund", "once_for": "1ms"}));
+    stage.json(&["run", "flow.yaml", "--run-id", "r"], 0);
+    // As if it was killed between storing the result under the key and journalling it.
+    let forget = "DELETE FROM entries
+        WHERE seq > (SELECT seq FROM entries WHERE records LIKE '%call_started%')";
+    let store = rusqlite::Connection::open(stage.project.home().join("petasos.db")).unwrap();
+    store.execute_batch(forget).unwrap();
+    stage.json(&["run", "flow.yaml"], 0);
+
+    assert_eq!(stage.json(&["resume", "r"], 3)["pending"][0]["kind"], "unknown_outcome");
+    stage.project.petasos(&["resolve", "--run", "r", "--done", "receipt"]).exits(0);
+
+    assert_eq!(stage.json(&["resume", "r"], 0)["output"], "receipt");
+    assert_eq!(stage.deeds().len(), 2);
+}
+
+#[test]
 fn the_time_that_a_killed_run_had_worked_stays_spent() {
     let stage = Stage::new(json!({"effect": "idempotent"}));
     let run = stage.start_held(&["run", "flow.yaml", "--run-id", "r", "--max-time", "10s"]);
