@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     runtime::{Runtime, Workflow},
-    store::jetstream::JetStream,
+    store::{Keyed, Usher, jetstream::JetStream},
     telemetry,
     types::{Error, Result},
 };
@@ -123,7 +123,8 @@ impl Worker {
         draining: &CancellationToken,
     ) -> Result<()> {
         let workers = self.store.members().workers().await?.len();
-        self.runtime.set_fleet_size(workers.try_into().unwrap_or(u32::MAX));
+        let usher: Arc<dyn Usher> = Arc::new(self.store.clone());
+        self.runtime.share_limits(workers.try_into().unwrap_or(u32::MAX), &usher);
         let orders = self.runtime.keyed().list::<Order>(ORDERS, "").await?;
         for shift in shifts.values() {
             if orders.iter().all(|order| order.value.round != shift.round) {
@@ -162,7 +163,7 @@ impl Worker {
 
 /// Sets the gauges of the fleet.
 pub(super) async fn measure(store: &JetStream) -> Result<()> {
-    let (keyed, mut queued): (&dyn crate::store::Keyed, _) = (store, 0);
+    let (keyed, mut queued): (&dyn Keyed, _) = (store, 0);
     for order in keyed.list::<Order>(ORDERS, "").await? {
         queued += order.value.queue(store).depth().await?.unwrap_or_default().waiting;
     }

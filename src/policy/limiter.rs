@@ -89,7 +89,12 @@ impl Limiter {
         };
     }
 
-    /// Keeps to one worker's share of the configured limits.
+    /// The configured limit, for all workers together.
+    pub fn concurrency(&self) -> Option<u32> {
+        self.limits.concurrency
+    }
+
+    /// Keeps to one worker's share of the configured limits, which is at least one request.
     pub fn split_among(&mut self, workers: u32) {
         self.workers = workers;
     }

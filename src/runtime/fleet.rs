@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Outcome, Runtime, RuntimeBuilder};
 use crate::{
-    store::{Calls, Progress, Store},
+    store::{Calls, Progress, Store, Usher},
     types::{Ending, Obstacle, Pending, Result, RunId, Scope, Status, Usage},
 };
 
@@ -79,8 +79,8 @@ impl RuntimeBuilder {
 
 impl Runtime {
     /// Splits every configured rate limit among this many workers.
-    pub(crate) fn set_fleet_size(&self, workers: u32) {
-        self.0.orchestrator.providers().set_fleet_size(workers.max(1));
+    pub(crate) fn share_limits(&self, workers: u32, usher: &Arc<dyn Usher>) {
+        self.0.orchestrator.providers().share_limits(workers, usher);
     }
 
     /// Interrupts a run at the next point where that cuts nothing off.

@@ -11,6 +11,7 @@ mod index;
 pub mod jetstream;
 mod journal;
 mod keyed;
+mod peers;
 mod progress;
 mod sqlite;
 
@@ -24,6 +25,7 @@ use futures_util::future::BoxFuture;
 pub use index::{Among, Listing, list_runs};
 pub use journal::Journal;
 pub use keyed::{Keyed, Revision, Space, Stored};
+pub use peers::{Peers, Usher};
 pub use progress::{Calls, Progress};
 pub use sqlite::Sqlite;
 

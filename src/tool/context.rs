@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::Failure;
 use crate::{
     state::Versioned,
-    store::Keyed,
+    store::{Keyed, Peers},
     types::{Decision, Ending, Message, Result, RunId, Scope, Secret, Seen},
     workflow::{Shape, Variables},
 };
@@ -68,8 +68,7 @@ pub trait Host: Send + Sync {
 
     fn lender(&self) -> &Lender;
 
-    /// How many workers share each rate limit.
-    fn fleet_size(&self) -> u32;
+    fn peers(&self) -> &Peers;
 
     /// Fails if the run is no longer this process's, as it may not be after a wait.
     fn confirm_claim(&self) -> BoxFuture<'_, Result<(), Failure>>;

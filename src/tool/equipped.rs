@@ -117,7 +117,9 @@ impl Equipped {
         arguments: &Value,
         context: &CallContext,
     ) -> Result<CallResult, Failure> {
-        let _turn = self.pace.turn(context.host.fleet_size()).await;
+        let peers = context.host.peers();
+        let _share = self.pace.turn(peers.count()).await;
+        let _turn = peers.take_turn(self.name(), self.def.rate_limit.concurrency).await;
         if self.pace.is_limited() {
             context.host.confirm_claim().await?;
         }

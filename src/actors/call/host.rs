@@ -11,6 +11,7 @@ use crate::{
     actors::context::Paused,
     agent::transcript,
     state::{Versioned, Write},
+    store::Peers,
     tool::{Assignment, Cause, Failure, Host, Lender},
     types::{Decision, Ending, Message, PendingKind, Result, RunId, Scope},
 };
@@ -52,8 +53,8 @@ impl Host for CallHost {
         &self.call.run.lender
     }
 
-    fn fleet_size(&self) -> u32 {
-        self.call.run.providers.fleet_size()
+    fn peers(&self) -> &Peers {
+        self.call.run.providers.peers()
     }
 
     fn confirm_claim(&self) -> BoxFuture<'_, Result<(), Failure>> {

@@ -114,6 +114,7 @@ impl Leg {
         self.last = LastAttempt { estimated_tokens: ask.tokens, ..LastAttempt::default() };
         let ticket = Ticket { ask, priority, first_asked, has_alternative };
         let permit = self.provider.permit(ticket).await.map_err(|denied| self.denied(denied))?;
+        let _turn = self.provider.take_turn().await;
 
         let learnt = *self.provider.learnt.lock();
         prompt.max_tokens = capped(prompt.max_tokens, learnt.sizes.output_ceiling());

@@ -8,6 +8,7 @@ use std::{
 use parking_lot::Mutex;
 use ractor::ActorRef;
 use tokio::sync::oneshot;
+use tokio_util::sync::DropGuard;
 
 use super::{
     actor::Message,
@@ -16,6 +17,7 @@ use super::{
 use crate::{
     model::{Attempt, Keys, Resolved},
     policy::{Breaker, BreakerState, Pass, Sizes},
+    store::Peers,
     telemetry::models::ModelMetrics,
     wire::{Dialect, FaultClass},
 };
@@ -33,8 +35,9 @@ pub struct Provider {
     breaker: Mutex<Breaker>,
     /// Descriptions of one model may differ in their keys.
     keys: Mutex<Vec<Arc<Keys>>>,
-    /// Keeps a model in this process alive, as its address is its identity.
-    _model: Arc<Resolved>,
+    peers: Arc<Peers>,
+    /// Also keeps a model in this process alive, as its address is its identity.
+    model: Arc<Resolved>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -50,7 +53,7 @@ pub struct Permit {
 }
 
 impl Provider {
-    pub fn new(model: &Arc<Resolved>) -> Self {
+    pub fn new(model: &Arc<Resolved>, peers: Arc<Peers>) -> Self {
         Self {
             metrics: ModelMetrics::new(Arc::clone(&model.label)),
             learnt: Mutex::default(),
@@ -58,7 +61,8 @@ impl Provider {
             gate: Mutex::default(),
             breaker: Mutex::new(Breaker::new(FAILING_REQUESTS, FIRST_PAUSE)),
             keys: Mutex::default(),
-            _model: Arc::clone(model),
+            peers,
+            model: Arc::clone(model),
         }
     }
 
@@ -75,9 +79,15 @@ impl Provider {
     }
 
     /// It applies at once, also to the requests that are waiting.
-    pub fn split_among(&self, workers: u32) {
-        self.gate.lock().limiter.split_among(workers);
+    pub fn split_limits(&self) {
+        self.gate.lock().limiter.split_among(self.peers.count());
         self.wake();
+    }
+
+    /// What a request with a permit must also hold, in a fleet.
+    pub async fn take_turn(&self) -> Option<DropGuard> {
+        let concurrency = self.gate.lock().limiter.concurrency();
+        self.peers.take_turn(&self.model.identity, concurrency).await
     }
 
     pub async fn permit(self: &Arc<Self>, ticket: Ticket) -> Result<Permit, Denied> {

@@ -2,10 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{
-        Arc,
-        atomic::{AtomicU32, Ordering},
-    },
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -15,6 +12,7 @@ use ractor::{Actor, ActorCell, ActorId, ActorProcessingErr, ActorRef, Supervisio
 use super::{Route, actor::ProviderActor, leg::Leg, state::Provider};
 use crate::{
     model::{Model, Resolved},
+    store::{Peers, Usher},
     telemetry,
     types::{Error, Result},
 };
@@ -27,7 +25,7 @@ const RESTART_INTERVAL: Duration = Duration::from_millis(100);
 pub struct Providers {
     supervisor: ActorRef<Arc<Provider>>,
     by_identity: Arc<DashMap<Arc<str>, Arc<Provider>>>,
-    fleet_size: Arc<AtomicU32>,
+    peers: Arc<Peers>,
 }
 
 impl Providers {
@@ -36,19 +34,18 @@ impl Providers {
         let (supervisor, _) = Actor::spawn_linked(None, Supervisor, (), supervisor)
             .await
             .map_err(|cause| Error::failed(format!("cannot start the providers: {cause}")))?;
-        Ok(Self { supervisor, by_identity: Arc::default(), fleet_size: Arc::new(1.into()) })
+        Ok(Self { supervisor, by_identity: Arc::default(), peers: Arc::default() })
     }
 
     /// Configured rate limits are divided among this many workers.
-    #[cfg(feature = "nats")]
-    pub fn set_fleet_size(&self, workers: u32) {
-        if self.fleet_size.swap(workers, Ordering::Relaxed) != workers {
-            self.by_identity.iter().for_each(|provider| provider.split_among(workers));
+    pub fn share_limits(&self, workers: u32, usher: &Arc<dyn Usher>) {
+        if self.peers.update(workers, usher) {
+            self.by_identity.iter().for_each(|provider| provider.split_limits());
         }
     }
 
-    pub fn fleet_size(&self) -> u32 {
-        self.fleet_size.load(Ordering::Relaxed)
+    pub fn peers(&self) -> &Peers {
+        &self.peers
     }
 
     /// Begins one request, at the first healthy model of `model`'s chain.
@@ -67,8 +64,8 @@ impl Providers {
         }
         let entry =
             self.by_identity.entry(Arc::clone(&model.identity)).or_try_insert_with(|| {
-                let provider = Arc::new(Provider::new(model));
-                provider.split_among(self.fleet_size());
+                let provider = Arc::new(Provider::new(model, self.peers.clone()));
+                provider.split_limits();
                 let sent = self.supervisor.cast(Arc::clone(&provider));
                 sent.map(|()| provider).map_err(|_| Error::failed("the runtime has shut down"))
             })?;

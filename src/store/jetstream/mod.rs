@@ -11,6 +11,7 @@ mod journal;
 mod keyed;
 mod log;
 mod members;
+mod seats;
 mod streams;
 
 use std::sync::Arc;

@@ -59,6 +59,24 @@ fn workers_split_a_rate_limit() {
 
 #[test]
 #[ignore = "needs nats-server; run .ci/nats first"]
+fn more_workers_than_a_limit_has_places_take_turns_and_a_dead_one_gives_its_place_up() {
+    let (fleet, _nats) = Fleet::start();
+    let provider = Provider::start(|request| logs_then_answers(request, 0).after(millis(60)));
+    fleet.flow(&provider, json!({"models": {"default": {"rate_limit": {"concurrency": 1}}}}));
+    let [first, _second, _third] =
+        ["one", "two", "three"].map(|name| fleet.worker(name, &["--concurrency", "2"]));
+    fleet.submit(40, &["--limit", "20"]).wait().exits(0);
+    assert_eq!(provider.most_in_flight(), 1);
+
+    let batch = fleet.submit(40, &[]);
+    wait_for(|| provider.requests().len() > 25);
+    first.kill();
+
+    assert_eq!(batch.wait().exits(0).json()["completed"], 40);
+}
+
+#[test]
+#[ignore = "needs nats-server; run .ci/nats first"]
 fn a_once_key_holds_across_workers() {
     let (fleet, _nats) = Fleet::start();
     let gate = Gate::default();
