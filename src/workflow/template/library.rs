@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use minijinja::{
-    Environment, Error, ErrorKind, State, UndefinedBehavior, Value,
-    value::{Rest, ValueKind, ValueOrKwargs},
+    Environment, Error, ErrorKind, State, UndefinedBehavior, Value, filters,
+    value::{Kwargs, Rest, ValueKind, ValueOrKwargs},
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use regex::Regex;
@@ -82,6 +82,9 @@ fn build(escape: Escape) -> Environment<'static> {
     jinja.add_test("matching", matching);
     jinja.add_filter("truncate", truncate);
     jinja.add_filter("urlencode", |text: &str| Value::from_safe_string(percent_encoded(text)));
+    if escape == Escape::Percent {
+        distrust_html_filters(&mut jinja);
+    }
     jinja.add_filter(ORDERED, ordered);
     jinja.add_filter(PRESENT, |left: Value, right: Value| {
         Ok::<_, Error>(operands(present(left)?, present(right)?))
@@ -101,6 +104,18 @@ fn build(escape: Escape) -> Environment<'static> {
         state.perform_test(name.as_str().unwrap_or_default(), &arguments)
     });
     jinja
+}
+
+/// Jinja marks what these write as safe, which it is in HTML and not in a URL.
+fn distrust_html_filters(jinja: &mut Environment<'static>) {
+    jinja.add_filter("tojson", |value: &Value, indent: Option<Value>, options: Kwargs| {
+        filters::tojson(value, indent, options).map(|json| json.to_string())
+    });
+    for name in ["e", "escape"] {
+        jinja.add_filter(name, |state: &mut State, value: &Value| {
+            filters::escape(state, value).map(|html| html.to_string())
+        });
+    }
 }
 
 fn percent_encoded(text: &str) -> String {

@@ -107,6 +107,14 @@ fn a_url_encodes_its_values_and_not_its_text() {
 }
 
 #[test]
+fn a_url_encodes_what_is_safe_only_in_html() {
+    let url = |source| template(source).unwrap().for_url().render(&variables()).unwrap();
+    assert_eq!(url("{{ x.word | tojson }}"), "%22a%20b%2Fc%22");
+    assert_eq!(url("{{ '?#<' | escape }}{{ '?' | e }}"), "%3F%23%26lt%3B%3F");
+    assert_eq!(url("{{ x.word | tojson | safe }}"), "\"a b/c\"");
+}
+
+#[test]
 fn runaway_templates_are_refused_by_name() {
     for source in [
         "{{ 'x' * 17000000 }}",
