@@ -120,8 +120,24 @@ fn an_excerpt_never_shows_a_key() {
         "{provider: openai, api_key: '${A:-sk-hidden}', oops: 1}",
         "{provider: openai, headers: {X-Pass: sk-hidden}, oops: 1}",
         "{provider: openai, \"api_key\": \"sk-hidden\" oops",
+        "{base_url: 'http://me:hidden@host/v1?api-key=hidden', oops: 1}",
     ] {
         let found = mistakes(&format!("steps: {{a: {{run: b}}}}\nmodels:\n  default: {model}\n"));
         assert!(found.contains("flow.yaml:3:") && !found.contains("hidden"), "{found}");
+    }
+}
+
+#[test]
+fn an_excerpt_never_shows_a_key_that_has_a_line_of_its_own() {
+    for block in [
+        "api_key:\n      # the first\n      - sk-hidden${",
+        "api_key:\n    - sk-hidden${",
+        "api_key:\n\t- sk-hidden",
+        "api_key: [\n      sk-hidden, []]",
+        "headers:\n      X Pass: sk-hidden",
+    ] {
+        let model = format!("models:\n  default:\n    provider: openai\n    {block}\n");
+        let found = mistakes(&format!("steps: {{a: {{run: b}}}}\n{model}"));
+        assert!(found.contains("*********") && !found.contains("hidden"), "{found}");
     }
 }

@@ -3,25 +3,18 @@
 use std::{
     cell::RefCell,
     ops::Range,
-    sync::{Arc, LazyLock, OnceLock},
+    sync::{Arc, OnceLock},
 };
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use indexmap::IndexSet;
-use regex::Regex;
 
+use super::mask::masked;
 use crate::types::{Error, Result};
 
 const MOST_SHOWN: usize = 100;
 /// Past this many, more would only cost time.
 const MOST_KEPT: usize = 1_000;
-
-/// The value of a key whose name says that it is a secret, however that name is misspelt.
-static SECRET: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    let name = r"(?:api.?k[a-z]{0,4}|[-_]key|authorization|token|secret|password|headers)";
-    let value = r#"\[[^\]]*|\{(?:\$\{[^}]*\}|[^}])*|"[^"]*|'[^']*|(?:\$\{[^}]*\}|[^,}])+"#;
-    Regex::new(&format!(r#"(?i){name}["']?\s*:\s*({value})"#)).ok()
-});
 
 /// A file's text, and what to call it.
 #[derive(Default)]
@@ -120,7 +113,7 @@ impl Mistake {
         let Site { source, span } = &self.site;
         let number = source.line_of(span.start.min(source.text.trim_end().len()));
         let (start, line) = source.line(number);
-        let line = masked(line);
+        let line = masked(&source.text[..start], line);
         let within = |offset: usize| line.floor_char_boundary(offset.saturating_sub(start));
         let marked = within(span.start)..within(span.end.max(span.start));
         let excerpt = Snippet::source(line.as_str())
@@ -168,18 +161,4 @@ impl Mistakes {
         // Whoever prints an error says "error: " first.
         Err(Error::invalid(shown.join("\n\n").trim_start_matches("error: ")))
     }
-}
-
-/// `line` with a star for each byte of a secret, so that offsets into it still hold.
-fn masked(line: &str) -> String {
-    let mut shown = line.to_owned();
-    let secrets = SECRET.iter().flat_map(|secret| secret.captures_iter(line));
-    for value in secrets.filter_map(|found| found.get(1)) {
-        let text = value.as_str().trim_start_matches(['"', '\'', '[', '{']);
-        let is_a_variable = text.starts_with("${") && !text.contains([':', ',']);
-        if !is_a_variable {
-            shown.replace_range(value.end() - text.len()..value.end(), &"*".repeat(text.len()));
-        }
-    }
-    shown
 }

@@ -4,6 +4,7 @@
 //! nothing, so that one pass finds them all.
 
 mod cursor;
+mod mask;
 mod mistake;
 mod node;
 mod parse;
