@@ -141,7 +141,7 @@ impl Endpoint {
 
 fn secrets_in(config: &ModelConfig, url: &Url) -> Vec<Secret> {
     let headers = config.headers.iter().filter(|(name, _)| is_secret_name(name));
-    let headers = headers.map(|(_, value)| value.expose().trim().trim_start_matches("Bearer "));
+    let headers = headers.map(|(name, value)| without_scheme(name, value.expose().trim()));
     let query = url.query_pairs().filter(|(name, _)| is_secret_name(name));
     let query = query.map(|(_, value)| Secret::new(value));
     headers
@@ -150,4 +150,11 @@ fn secrets_in(config: &ModelConfig, url: &Url) -> Vec<Secret> {
         .map(Secret::new)
         .chain(query)
         .collect()
+}
+
+/// A server quotes the key that it refuses, and not the `Bearer` or `Api-Key` before it.
+fn without_scheme<'a>(header: &str, value: &'a str) -> &'a str {
+    let names_a_scheme = header.to_ascii_lowercase().ends_with("authorization");
+    let key = value.split_once(' ').filter(|(scheme, _)| names_a_scheme || *scheme == "Bearer");
+    key.map_or(value, |(_, key)| key.trim_start())
 }

@@ -155,3 +155,12 @@ fn a_mistake_says_what_to_set_and_quotes_no_secret() {
         assert!(error.contains(advice) && !error.contains("sec"), "{error}");
     }
 }
+
+#[test]
+fn the_secret_of_an_authorization_header_is_what_follows_any_scheme() {
+    for value in ["Bearer the-key", "bearer the-key", "Api-Key the-key", "the-key"] {
+        let mut config = at("http://proxy");
+        config.headers.insert("Authorization".into(), Secret::new(value));
+        assert_eq!(resolve(&config, &[]).unwrap().0.secrets, [Secret::new("the-key")], "{value}");
+    }
+}
