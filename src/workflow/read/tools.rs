@@ -123,6 +123,9 @@ pub fn server(at: Cursor<'_>) -> Option<Deferred<McpServerDef>> {
     if !is_legal_tool_name(at.name()) {
         at.key().complain(format!("`{}` cannot be a server's name", at.name()), LEGAL_NAME);
     }
+    if at.node.text().is_some() {
+        return at.expected("a map", "write `{command: PROGRAM}` or `{url: URL}`");
+    }
     let read = |at: Cursor<'_>| {
         let server = at.section(grammar::MCP_SERVER);
         let timeout = server.read("timeout", Cursor::duration);

@@ -38,6 +38,7 @@ fn wrong_keys_and_values_are_found() {
         ("anthropic", "antropic", "7:15", "did you mean `anthropic`?"),
         ("    price: {input: 3, output: 15}\n", "", "6:3", "has no `price`"),
         ("${MOST:-64}", "${MOST:64}", "10:43", "does not begin a variable"),
+        ("{command: ./shop, env: {TOKEN: \"${TOKEN}\"}}", "${SHOP}", "13:9", "must be a map"),
         ("'ORD-", "'(ORD-", "25:21", "regular expression"),
         ("  signoff", "  sign-off", "42:3", "did you mean `sign_off`?"),
         ("  signoff", "  write", "42:3", "first on line 35"),
