@@ -31,6 +31,7 @@ pub use error_response::ErrorResponse;
 pub use fault::{Fault, FaultClass};
 pub use quota::read_quota;
 pub use request::Request;
+pub use schema::without_extras;
 pub use sigv4::{AwsCredentials, Signable};
 pub use text_tools::{CallFilter, TextPrompt, read_text_calls};
 

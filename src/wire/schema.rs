@@ -1,14 +1,23 @@
-//! Output schemas in the narrow form that providers enforce.
+//! Output schemas in the narrow form that providers and the embedded model enforce.
 
 use serde_json::Value;
 
 use super::json::Object;
 
-/// `schema` with undeclared properties forbidden, so whatever fits it also fits `schema`.
-/// `None` if it has an object of free keys, which that would leave empty.
+const NAMED_SUBSCHEMAS: [&str; 3] = ["properties", "$defs", "definitions"];
+
+/// `schema` with the properties that it neither names nor asks for forbidden, so whatever fits it
+/// also fits `schema`.
+pub fn without_extras(schema: &Value) -> Value {
+    let mut schema = schema.clone();
+    all(&mut schema, &forbid_extras);
+    schema
+}
+
+/// Like [`without_extras`], but `None` if an object of free keys remains.
 pub fn closed(schema: &Value) -> Option<Value> {
-    let mut closed = schema.clone();
-    all(&mut closed, &close).then_some(closed)
+    let mut closed = without_extras(schema);
+    all(&mut closed, &is_closed).then_some(closed)
 }
 
 /// The fields that OpenAI's two protocols share. Strict mode allows no optional property.
@@ -18,13 +27,18 @@ pub fn write_openai_format(format: &mut Object<'_>, schema: &Value) {
     format.set("schema", strict.as_ref().unwrap_or(schema));
 }
 
-fn close(schema: &mut Value) -> bool {
-    if schema.get("properties").is_none() {
-        return schema["type"] != "object";
+fn forbid_extras(schema: &mut Value) -> bool {
+    if let Some(keywords) = schema.as_object_mut().filter(|it| it.contains_key("properties")) {
+        keywords.entry("additionalProperties").or_insert(false.into());
     }
-    let free_keys = schema["additionalProperties"].is_object();
-    schema["additionalProperties"] = false.into();
-    !free_keys
+    true
+}
+
+fn is_closed(schema: &mut Value) -> bool {
+    match schema.get("properties") {
+        Some(_) => schema["additionalProperties"] == false,
+        None => schema["type"] != "object",
+    }
 }
 
 fn requires_everything(schema: &mut Value) -> bool {
@@ -36,7 +50,7 @@ fn requires_everything(schema: &mut Value) -> bool {
 fn all(schema: &mut Value, visit: &dyn Fn(&mut Value) -> bool) -> bool {
     visit(schema)
         && schema.as_object_mut().into_iter().flatten().all(|field| match field {
-            (key, Value::Object(named)) if ["properties", "$defs"].contains(&key.as_str()) => {
+            (key, Value::Object(named)) if NAMED_SUBSCHEMAS.contains(&key.as_str()) => {
                 named.values_mut().all(|inner| all(inner, visit))
             }
             (key, Value::Array(options)) if ["anyOf", "oneOf"].contains(&key.as_str()) => {

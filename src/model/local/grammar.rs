@@ -10,7 +10,10 @@ use llguidance::{
 use serde_json::{Value, json};
 
 use super::chat::{BEFORE_ARGUMENTS, BEFORE_NAME, CALL_END, CALL_TAG};
-use crate::types::{ToolChoice, ToolSpec};
+use crate::{
+    types::{ToolChoice, ToolSpec},
+    wire::without_extras,
+};
 
 const ANY_TEXT: &str = "/(?s:.*)/";
 
@@ -70,7 +73,8 @@ impl Grammars {
     /// The rule for JSON that fits `schema`, or `fallback` if no grammar can express that. The
     /// agent validates every call and answer anyway.
     fn json(&self, schema: &Value, fallback: &Value) -> String {
-        [closed(schema), schema.clone()]
+        // A small model invents fields wherever it may.
+        [without_extras(schema), schema.clone()]
             .into_iter()
             .map(json_rule)
             .find(|rule| self.compile(format!("start: {rule}")).is_ok())
@@ -95,28 +99,6 @@ fn json_rule(schema: Value) -> String {
         "lenient": true,
     });
     format!("%json {schema}")
-}
-
-/// Forbids the fields that a schema neither names nor asks for: a small model invents them.
-fn closed(schema: &Value) -> Value {
-    let mut schema = schema.clone();
-    let Some(keywords) = schema.as_object_mut() else { return schema };
-    for (keyword, value) in keywords.iter_mut() {
-        match (keyword.as_str(), value) {
-            ("items", items) => *items = closed(items),
-            ("properties" | "$defs" | "definitions", Value::Object(parts)) => {
-                parts.values_mut().for_each(|part| *part = closed(part));
-            }
-            ("anyOf" | "oneOf", Value::Array(parts)) => {
-                parts.iter_mut().for_each(|part| *part = closed(part));
-            }
-            _ => {}
-        }
-    }
-    if keywords.contains_key("properties") {
-        keywords.entry("additionalProperties").or_insert(false.into());
-    }
-    schema
 }
 
 #[cfg(test)]

@@ -157,6 +157,16 @@ fn a_schema_with_an_optional_field_is_not_sent_as_strict() {
 }
 
 #[test]
+fn a_schema_that_asks_for_undeclared_fields_is_not_narrowed() {
+    let open = json!({"type": "object", "properties": {}, "additionalProperties": true});
+    for mode in MODES {
+        let body = Case { schema: Some(open.clone()), tools: Vec::new(), ..Case::new(mode) }.body();
+        let text = body.to_string().replace('\\', "");
+        assert!(!text.contains(r#""additionalProperties":false"#), "{body}");
+    }
+}
+
+#[test]
 fn mistral_gets_matching_ids_of_nine_characters() {
     let dialect = Dialect::of("localhost", "Devstral-Small");
     let body = Case { dialect, ..Case::new(ChatCompletions) }.body();
