@@ -152,6 +152,7 @@ fn read_block(text: &str) -> (Vec<ToolCall>, &str) {
 fn call_of(value: &Value) -> ToolCall {
     let arguments = match value.get("arguments").or(value.get("parameters")) {
         None | Some(Value::Null) => "{}".into(),
+        Some(Value::String(json)) if json.trim().is_empty() => "{}".into(),
         Some(Value::String(json)) => json.as_str().into(),
         Some(arguments) => arguments.to_string().into(),
     };

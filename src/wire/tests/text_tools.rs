@@ -27,6 +27,11 @@ fn calls_are_read_however_they_are_wrapped() {
 }
 
 #[test]
+fn empty_arguments_are_none_as_in_a_native_call() {
+    assert_eq!(read(r#"<tool_call>{"name": "f", "arguments": ""}</tool_call>"#).1, ["f{}"]);
+}
+
+#[test]
 fn a_closing_tag_inside_an_argument_stays_text() {
     let (_, calls) =
         read(r#"<tool_call>{"name": "f", "arguments": {"s": "</tool_call>"}}</tool_call>"#);
