@@ -5,8 +5,8 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use indexmap::IndexMap;
 use serde_json::{Map, Value};
 
-use super::{Expression, Shape, Template, ValueTemplate, snapshot::Origin};
-use crate::types::{AgentSettings, Effect, Limits, ModelConfig, RateLimit, Result};
+use super::{Expression, Shape, Template, ValueTemplate, snapshot::Origin, yaml::Mistakes};
+use crate::types::{AgentSettings, Effect, Limits, ModelConfig, RateLimit, Result, Secret};
 
 /// Looks up an environment variable.
 pub type Environment<'a> = &'a (dyn Fn(&str) -> Option<String> + Sync);
@@ -40,24 +40,33 @@ pub struct Deferred<T> {
     pub variables: Vec<String>,
     /// Those of them that feed a model's `api_key` or `headers`.
     pub secret_variables: Vec<String>,
-    finish: Arc<dyn Fn(Environment<'_>) -> Result<T> + Send + Sync>,
+    finish: Arc<Finish<T>>,
 }
+
+type Finish<T> = dyn Fn(Environment<'_>, &Mistakes) -> Option<T> + Send + Sync;
 
 impl<T: Clone + Send + Sync + 'static> Deferred<T> {
     pub fn ready(value: T) -> Self {
-        Self::new(Vec::new(), move |_| Ok(value.clone()))
+        Self::new(Vec::new(), move |_, _| Some(value.clone()))
     }
 
     pub(super) fn new(
         variables: Vec<String>,
-        finish: impl Fn(Environment<'_>) -> Result<T> + Send + Sync + 'static,
+        finish: impl Fn(Environment<'_>, &Mistakes) -> Option<T> + Send + Sync + 'static,
     ) -> Self {
         Self { variables, secret_variables: Vec::new(), finish: Arc::new(finish) }
     }
 
     /// Fails with the name and place of each variable that is not set.
     pub fn expand(&self, environment: Environment<'_>) -> Result<T> {
-        (self.finish)(environment)
+        let mistakes = Mistakes::default();
+        let value = (self.finish)(environment, &mistakes);
+        mistakes.finish(value)
+    }
+
+    /// The block with no variable set, less the settings that cannot do without one.
+    pub fn preview(&self) -> Option<T> {
+        (self.finish)(&|_| None, &Mistakes::default())
     }
 }
 
@@ -167,8 +176,8 @@ pub struct McpServerDef {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum McpTransport {
-    Stdio { command: String, args: Vec<String>, env: Vec<(String, crate::types::Secret)> },
-    Http { url: String, headers: Vec<(String, crate::types::Secret)> },
+    Stdio { command: String, args: Vec<String>, env: Vec<(String, Secret)> },
+    Http { url: String, headers: Vec<(String, Secret)> },
 }
 
 #[derive(Clone, Debug)]

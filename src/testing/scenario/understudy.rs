@@ -10,7 +10,7 @@ use super::{ANY, Scenario, has_real, names, stubs::Stage};
 use crate::{
     model::Model,
     types::ModelConfig,
-    workflow::{Action, CommandLine, Definition, Expression, Shape, ToolAction, ToolDef},
+    workflow::{Action, CommandLine, Deferred, Definition, Expression, Shape, ToolAction, ToolDef},
 };
 
 impl Scenario {
@@ -59,8 +59,8 @@ impl Scenario {
             agent.tools = std::mem::take(&mut agent.tools).into_iter().flat_map(expand).collect();
             all.extend(agent.tools.iter().filter(|name| name.starts_with(&prefix)).cloned());
         }
-        let trusts_hints = definition.mcp_servers[server].expand(&|_| Some("unset".into()));
-        let trusts_hints = trusts_hints.is_ok_and(|server| server.trust_hints);
+        let block = definition.mcp_servers.get(server).and_then(Deferred::preview);
+        let trusts_hints = block.is_some_and(|block| block.trust_hints);
         let general = definition.tools.get(&format!("{listed}{ANY}")).cloned().unwrap_or_default();
         for name in all {
             let own = definition.tools.iter().find(|(key, _)| names::tool(key) == name);
@@ -92,10 +92,7 @@ impl Scenario {
 /// The one model of a scripted run. It has the default model's price and sizes, if the workflow
 /// gives them.
 pub fn scripted_model(stage: &Arc<Stage>) -> Model {
-    let default = stage.scenario.definition.models.get("default");
-    let default = default.and_then(|model| {
-        model.expand(&|_| None).or_else(|_| model.expand(&|_| Some("unset".into()))).ok()
-    });
+    let default = stage.scenario.definition.models.get("default").and_then(Deferred::preview);
     let ModelConfig { price, context_window, max_tokens, retries, .. } =
         default.map(|model| model.config).unwrap_or_default();
     let config = ModelConfig {

@@ -9,7 +9,7 @@ use super::templates::Templates;
 use crate::workflow::{
     Deferred, Environment,
     template::LITERALS,
-    yaml::{Cursor, Document, Kind, Mistakes, Node, Style},
+    yaml::{Cursor, Document, Kind, Node, Style},
 };
 
 #[derive(Clone, Copy)]
@@ -116,10 +116,8 @@ fn defer<T: Clone + Send + Sync + 'static>(
     }
     let entry = Kind::Map(Arc::from([(at.key().node.clone(), at.node.clone())]));
     let block = Document { source: at.source.clone(), root: at.node.with_kind(entry) };
-    Deferred::new(variables, move |environment| {
-        let mistakes = Mistakes::default();
-        let value = block.cursor(&mistakes).entries().next().and_then(|at| finish(at, environment));
-        mistakes.finish(value)
+    Deferred::new(variables, move |environment, mistakes| {
+        block.cursor(mistakes).entries().next().and_then(|at| finish(at, environment))
     })
 }
 

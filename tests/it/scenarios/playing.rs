@@ -135,6 +135,20 @@ expect: {called: [shop.get, shop.cancel]}";
 }
 
 #[test]
+fn the_settings_beside_an_unset_url_still_hold() {
+    let workflow = "
+inputs: {order: string}
+models: {default: {base_url: '${UNSET_URL}', model: m, retries: 0}}
+mcp_servers: {shop: {url: '${UNSET_URL}', trust_hints: true}}
+agents: {clerk: {tools: [shop.get]}}
+steps: {reply: {agent: clerk, prompt: go}}";
+    let scenario = "
+replies: {clerk: [call: {tool: shop.get, result: found}, fail: server_error]}
+expect: {status: failed, called: shop.get}";
+    play(&Project::new(), workflow, scenario).exits(0);
+}
+
+#[test]
 fn a_real_model_works_with_stubbed_tools() {
     let project = Project::new();
     let provider = Provider::start(|request| match request.turn() {
