@@ -106,8 +106,12 @@ impl Expect {
     /// `ran` holds the tool and the arguments of each call that ran.
     pub fn judge_outcome(&self, outcome: &Outcome, ran: &[(String, Value)]) -> Vec<Finding> {
         let mut findings: Vec<_> = self.calls.iter().filter_map(|it| it.judge(ran)).collect();
-        for (name, step) in outcome.steps() {
-            let Some(wanted) = self.steps.get(name) else { continue };
+        for (name, wanted) in &self.steps {
+            let Some(step) = outcome.step(name) else {
+                let message = format!("the step `{name}` did not run: `prompt` replaces the steps");
+                findings.push(Finding::at(&wanted.site, message));
+                continue;
+            };
             let subject = format!("the step `{name}`");
             findings.extend(wanted.judge(&subject, step.status(), step.output(), step.error()));
         }

@@ -63,6 +63,12 @@ fn each_kind_of_expectation_can_fail_and_names_its_line() {
 }
 
 #[test]
+fn an_expected_step_fails_a_scenario_that_runs_no_steps() {
+    let scenario = "prompt: Hi.\nreplies: {'*': Hello.}\nexpect: {steps: {reply: completed}}";
+    assert_says(&play(&Project::new(), SHOP, scenario).exits(1).out, &["the step `reply` did not"]);
+}
+
+#[test]
 fn a_tool_or_a_command_without_a_stub_does_not_run_and_fails_the_scenario() {
     let project = Project::new();
     let workflow = format!("{SHOP}  log: {{run: echo logged >> effects, needs: reply}}");
