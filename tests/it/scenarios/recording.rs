@@ -1,6 +1,6 @@
 //! `petasos test --record`.
 
-use std::fs;
+use std::{fs, time::Duration};
 
 use serde_json::json;
 
@@ -106,6 +106,29 @@ fn failed_exhausted_and_asked_runs_replay_as_they_ended() {
     ] {
         record_one(&Project::new(), &Provider::in_order(answers), flags, code).exits(0);
     }
+}
+
+#[test]
+fn a_step_that_timed_out_fails_in_the_replay_too() {
+    let project = Project::new();
+    let provider = Provider::start(|request| match request.task() {
+        "call" => Answer::call("slow", json!({})),
+        _ => Answer::text("late").after(Duration::from_secs(60)),
+    });
+    let workflow = "
+x-brief: &brief {timeout: 2s, continue_on_error: true}
+models: {default: {base_url: URL, model: m}}
+tools: {slow: {run: sleep 60}}
+agents: {a: {tools: [slow]}}
+steps:
+  command: {<<: *brief, run: sleep 60}
+  items: {<<: *brief, for_each: [0, 60], run: [sleep, '{{ item }}']}
+  reply: {<<: *brief, prompt: wait}
+  tool: {<<: *brief, agent: a, prompt: call}";
+    project.write("w.yaml", workflow.replace("URL", &provider.url()));
+    project.petasos(&["run", "w.yaml", "--run-id", "r"]).exits(0);
+
+    project.petasos(&["test", "--record", "r", "-o", "r.test.yaml"]).exits(0);
 }
 
 #[test]

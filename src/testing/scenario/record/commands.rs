@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value, json};
 
-use super::{Recording, replies::answer};
+use super::{Recording, acts_at, replies::answer};
 use crate::{
     testing::scenario::names::step_at,
     types::{Record, Scope, Status},
@@ -21,6 +21,11 @@ impl Recording<'_> {
             let Some(step) = step_at(self.definition, scope.as_str()) else { continue };
             let refusers = refusers.entry(scope).or_default();
             match (&step.action, record) {
+                // A command that ended replaces this with its result.
+                (Action::Run(_), Record::StepStarted { .. }) => {
+                    let cut_off = self.time_out(scope);
+                    stubs.extend(cut_off.map(|why| (scope.to_string(), json!({"error": why}))));
+                }
                 (Action::Run(_), Record::CallEnded { result, .. }) => {
                     let (key, text) = answer(result);
                     stubs.insert(scope.to_string(), json!({key: text}));
@@ -31,8 +36,7 @@ impl Recording<'_> {
                     refusers.push(*check);
                 }
                 (Action::Prompt(prompt), Record::StepEnded(ending))
-                    if ending.status != Status::Skipped
-                        && (step.for_each.is_none() || is_item(scope)) =>
+                    if ending.status != Status::Skipped && acts_at(step, scope) =>
                 {
                     let is_spent = |(position, check): (usize, &Check)| {
                         refusers.iter().filter(|it| **it == position).count()
@@ -66,8 +70,4 @@ fn round(
     };
     let checks = checks.iter().enumerate().take(reached);
     checks.filter(|(_, check)| matches!(check.judge, Judge::Command(_))).map(stub).collect()
-}
-
-fn is_item(scope: &Scope) -> bool {
-    scope.as_str().rsplit('/').next().is_some_and(|name| name.parse::<usize>().is_ok())
 }

@@ -15,7 +15,7 @@ use crate::{
     store::Progress,
     types::{Decision, Entry, Error, Origin, Record, Result, RunId, Scope, Start, Status},
     workflow::{
-        Action, Definition,
+        Action, Definition, Step,
         yaml::{Document, Mistakes, check_size},
     },
 };
@@ -35,8 +35,7 @@ pub async fn record(runtime: &Runtime, run: &str, folder: &Path) -> Result<Strin
     let Origin::Workflow(digest) = &start.origin else { return Err(no_file()) };
     let definition = runtime.stored_workflow(digest).await?.restore(&[])?;
     let cap = progress.limits.iterations.filter(|it| Some(*it) != definition.budget.iterations);
-    let scenario =
-        Recording { definition: &definition, entries: &entries }.scenario(start, cap, &outcome);
+    let scenario = Recording::new(&definition, &entries).scenario(start, cap, &outcome);
     let text = written(&json!({
         "version": VERSION,
         "workflow": relative(folder, definition.path.as_ref().ok_or_else(no_file)?),
@@ -50,9 +49,29 @@ pub async fn record(runtime: &Runtime, run: &str, folder: &Path) -> Result<Strin
 struct Recording<'a> {
     definition: &'a Definition,
     entries: &'a [Entry],
+    /// The steps and items with a `timeout` that failed, and their errors.
+    timed_failures: Vec<(&'a Scope, &'a str)>,
 }
 
-impl Recording<'_> {
+impl<'a> Recording<'a> {
+    fn new(definition: &'a Definition, entries: &'a [Entry]) -> Self {
+        let timed_failure = |(scope, record): (&'a Scope, &'a Record)| {
+            let Record::StepEnded(ending) = record else { return None };
+            let step = names::step_at(definition, scope.as_str())?;
+            let is_timed = step.timeout.is_some() && acts_at(step, scope);
+            Some((scope, ending.error.as_deref()?))
+                .filter(|_| is_timed && ending.status == Status::Failed)
+        };
+        let timed_failures = records_in(entries).filter_map(timed_failure).collect();
+        Self { definition, entries, timed_failures }
+    }
+
+    /// The error of the `timeout` that cut off the work at `scope`, given that it never ended. A
+    /// replay does not wait so long: that work fails at once.
+    fn time_out(&self, scope: &Scope) -> Option<&'a str> {
+        self.timed_failures.iter().find(|(step, _)| step.contains(scope)).map(|(_, why)| *why)
+    }
+
     fn scenario(&self, start: &Start, max_iterations: Option<u64>, outcome: &Outcome) -> Value {
         let steps = outcome.steps().map(|(name, step)| (name, json!(step.status())));
         let conversations = Beginning::all_in(self.entries);
@@ -129,8 +148,18 @@ impl Recording<'_> {
     }
 
     fn records(&self) -> impl Iterator<Item = (&Scope, &Record)> {
-        self.entries.iter().flat_map(|entry| entry.records.iter().map(|it| (&entry.scope, it)))
+        records_in(self.entries)
     }
+}
+
+fn records_in(entries: &[Entry]) -> impl Iterator<Item = (&Scope, &Record)> {
+    entries.iter().flat_map(|entry| entry.records.iter().map(|it| (&entry.scope, it)))
+}
+
+/// Whether the step's action runs at `scope` itself, and not in items below it.
+fn acts_at(step: &Step, scope: &Scope) -> bool {
+    let last = scope.as_str().rsplit('/').next();
+    step.for_each.is_none() || last.is_some_and(|name| name.parse::<usize>().is_ok())
 }
 
 /// Whether this is a tool that the workflow, or one that it uses, defines.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
 
 use super::Recording;
@@ -40,16 +40,32 @@ impl Recording<'_> {
                     }
                     json!("")
                 }
-                [Record::Closed(ending)]
-                    if ending.status == Status::Failed && failure.is_some() =>
-                {
-                    json!({"fail": "bad_request", "message": failure})
+                [Record::Closed(ending)] if ending.status == Status::Failed => {
+                    let Some(why) = failure else { continue };
+                    refusal(why)
                 }
                 _ => continue,
             };
             scripts.entry(scope.as_str()).or_default().push(reply);
         }
+        for scope in self.unfinished_conversations() {
+            if let Some(why) = self.time_out(scope) {
+                scripts.entry(scope.as_str()).or_default().push(refusal(why));
+            }
+        }
         json!(scripts)
+    }
+
+    fn unfinished_conversations(&self) -> IndexSet<&Scope> {
+        let mut open = IndexSet::new();
+        for (scope, record) in self.records() {
+            match record {
+                Record::Prompted(_) | Record::Nudged { .. } => open.insert(scope),
+                Record::Closed(_) => open.swap_remove(scope),
+                _ => continue,
+            };
+        }
+        open
     }
 
     fn reply(&self, entry: &Entry, replied: &Replied, results: &Results<'_>) -> Value {
@@ -65,7 +81,9 @@ impl Recording<'_> {
             if entry.records.iter().any(is_refused) {
                 return json!({"tool": call.name, "args": "(not JSON)"});
             }
-            self.call(call, results.get(&(&entry.scope, number)).copied())
+            let cut_off =
+                self.time_out(&entry.scope).map(|why| CallResult::error(Verdict::Failed, why));
+            self.call(call, results.get(&(&entry.scope, number)).copied().or(cut_off.as_ref()))
         };
         let calls: Vec<Value> = (*first_call..).zip(&message.calls).map(call).collect();
         super::without_blanks(json!({
@@ -92,6 +110,11 @@ impl Recording<'_> {
         }
         written
     }
+}
+
+/// A reply that fails its request for good.
+fn refusal(why: &str) -> Value {
+    json!({"fail": "bad_request", "message": why})
 }
 
 /// The key and the text of a stub that gives `result`.
