@@ -37,6 +37,12 @@ pub fn http_client_builder() -> Result<ClientBuilder> {
         .connect_timeout(CONNECT_TIMEOUT))
 }
 
+/// The innermost cause of `error`. Only that says what went wrong, and the others may quote a URL
+/// with a key in it.
+pub fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}
+
 fn unavailable(cause: impl std::fmt::Display) -> Error {
     Error::failed(format!("cannot set up an HTTP client: {cause}"))
 }

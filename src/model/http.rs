@@ -1,7 +1,6 @@
 //! One HTTP exchange with a model's server: send, read as it arrives, classify what went wrong.
 
 use std::{
-    error::Error as _,
     pin::{Pin, pin},
     sync::LazyLock,
     time::{Duration, Instant, SystemTime},
@@ -10,7 +9,9 @@ use std::{
 use reqwest::{Client, Response, redirect::Policy};
 use tokio::time::{Sleep, sleep, timeout};
 
-use super::{OnDelta, endpoint::Endpoint, handle::Classifier, http_client_builder, keys::Key};
+use super::{
+    OnDelta, endpoint::Endpoint, handle::Classifier, http_client_builder, keys::Key, root_cause,
+};
 use crate::{
     types::{Error, Prompt, Quota, Reply, Result},
     wire::{self, Broken, Decoder, Dialect, ErrorResponse, Fault, FaultClass},
@@ -105,8 +106,7 @@ impl Exchange<'_> {
     }
 
     fn transport_fault(&self, error: reqwest::Error) -> Fault {
-        let deepest = std::iter::successors(error.source(), |cause| (*cause).source()).last();
-        let cause = deepest.map_or_else(|| error.to_string(), ToString::to_string);
+        let cause = root_cause(&error);
         let address = &self.endpoint.address;
         if error.is_connect() {
             let advice = "check that the server is running and that its URL is right";

@@ -18,7 +18,7 @@ mod resolved;
 
 pub use asker::Asker;
 pub use backend::{Backend, OnDelta};
-pub use client::{http_client, http_client_builder};
+pub use client::{http_client, http_client_builder, root_cause};
 pub use handle::Model;
 pub use keys::{Key, Keys};
 pub use preset::KEY_VARIABLES;

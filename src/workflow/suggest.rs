@@ -19,11 +19,16 @@ pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
         .map(|(_, candidate)| candidate)
 }
 
+/// Asks whether the nearest known name was meant, if there is one.
+pub fn guess<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
+    nearest(name, known).map(|meant| format!("did you mean `{meant}`?"))
+}
+
 /// What to write in place of `name`: the nearest known name, else the choices.
 pub fn advice<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<_> = known.into_iter().collect();
-    match nearest(name, known.iter().copied()) {
-        Some(meant) => format!("did you mean `{meant}`?"),
+    match guess(name, known.iter().copied()) {
+        Some(guess) => guess,
         None if known.is_empty() => "none is declared".into(),
         None => format!("choose from {}", listed(known)),
     }

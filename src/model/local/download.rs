@@ -1,6 +1,6 @@
 //! Downloads one file of a known size and checksum, going on from whatever is already on disk.
 
-use std::{error::Error, io, path::Path, time::Duration};
+use std::{io, path::Path, time::Duration};
 
 use reqwest::{Response, StatusCode, header::RANGE};
 use sha2::{Digest, Sha256};
@@ -11,7 +11,7 @@ use tokio::{
 };
 
 use super::catalog::Asset;
-use crate::model::http_client;
+use crate::model::{http_client, root_cause};
 
 /// Tries in a row that bring nothing new, before the download is given up.
 const FRUITLESS_TRIES: u32 = 3;
@@ -136,12 +136,7 @@ impl Download<'_> {
 async fn unless_silent<T>(step: impl Future<Output = reqwest::Result<T>>) -> Result<T, Failure> {
     let outcome = timeout(LONGEST_SILENCE, step).await;
     let outcome = outcome.map_err(|_| Failure::Broken("the server fell silent".into()))?;
-    // Only the innermost cause says what happened, and the others may quote a mirror's password.
-    outcome.map_err(|error| {
-        let error = error.without_url();
-        let causes = std::iter::successors(Some(&error as &dyn Error), |cause| (*cause).source());
-        Failure::Broken(causes.last().map(ToString::to_string).unwrap_or_default())
-    })
+    outcome.map_err(|error| Failure::Broken(root_cause(&error.without_url())))
 }
 
 #[cfg(test)]

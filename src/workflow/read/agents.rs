@@ -17,7 +17,6 @@ use crate::{
         AgentDef, MemoryScope, ToolDef,
         built_in::GIVEN_TOOLS,
         grammar,
-        template::pattern,
         yaml::{Cursor, Section},
     },
 };
@@ -128,15 +127,12 @@ fn memory(at: Cursor<'_>, templates: &Templates) -> Option<MemoryScope> {
 }
 
 fn context_settings(context: &Section<'_>) -> ContextSettings {
-    let pin = |at: Cursor<'_>| {
-        let help = "put it in single quotes, with a backslash before a literal `(` or `[`";
-        pattern(at.text()?).map_err(|why| at.complain(why, help)).ok()
-    };
     ContextSettings {
         strategy: context.read("strategy", |at| at.choice(STRATEGIES)).unwrap_or_default(),
         threshold: context.read("threshold", |at| at.number(0.0001..=1.0)),
         keep_tokens: context.read("keep_tokens", |at| at.count(0)),
         window: context.read("window", |at| at.count(1)),
-        pins: context.read_or_default("pin", |at| at.one_or_many().filter_map(pin).collect()),
+        pins: context
+            .read_or_default("pin", |at| at.one_or_many().filter_map(Cursor::pattern).collect()),
     }
 }

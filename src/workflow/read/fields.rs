@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use crate::workflow::{
     Shape,
     shape::TYPES,
-    suggest::{advice, nearest},
+    suggest::{guess, nearest},
     yaml::Cursor,
 };
 
@@ -171,12 +171,9 @@ fn has_known_keywords(schema: Cursor<'_>) -> bool {
             let types = TYPES.map(|kind| (kind, ()));
             entry.one_or_many().for_each(|kind| all_known &= kind.choice(&types).is_some());
         } else if !among(OTHER_KEYWORDS, name) {
-            let known = || {
-                [OTHER_KEYWORDS, SUBSCHEMA, NAMED_SUBSCHEMAS]
-                    .into_iter()
-                    .flat_map(|all| all.split(' '))
-            };
-            let help = nearest(name, known()).map_or(NOTATION.into(), |_| advice(name, known()));
+            let lists = [OTHER_KEYWORDS, SUBSCHEMA, NAMED_SUBSCHEMAS];
+            let known = lists.into_iter().flat_map(|list| list.split(' '));
+            let help = guess(name, known).unwrap_or_else(|| NOTATION.into());
             entry.key().complain(format!("unknown key `{name}` in a JSON Schema"), help);
             all_known = false;
         }

@@ -9,7 +9,7 @@ use crate::{
     types::{ApiMode, ModelConfig, Money, Price, RateLimit, Secret, ToolCalling},
     workflow::{
         Deferred, ModelDef, grammar,
-        suggest::{advice, excerpt, nearest},
+        suggest::{advice, excerpt, guess},
         yaml::{Cursor, Mistakes, Section, Site},
     },
 };
@@ -116,10 +116,9 @@ impl Demand {
             }
             let help = if name.contains('/') {
                 format!("`{provider}` is no provider: {}", advice(provider, ModelConfig::PROVIDERS))
-            } else if nearest(name, known.clone()).is_some() {
-                advice(name, known.clone())
             } else {
-                "define it under `models`, or write `provider/name`".into()
+                guess(name, known.clone())
+                    .unwrap_or_else(|| "define it under `models`, or write `provider/name`".into())
             };
             mistakes.add(site.mistake(format!("there is no model `{}`", excerpt(name)), help));
         }

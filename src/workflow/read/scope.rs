@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::templates::Mention;
 use crate::workflow::{
     shape::expectation,
-    suggest::{advice, nearest},
+    suggest::{advice, guess},
     template::{Part, Reference},
     yaml::Mistakes,
 };
@@ -137,13 +137,9 @@ fn step<'a>(
 fn state(keys: &[&str], path: &[Part]) -> Result<&'static Value, Misnomer> {
     if let Some(Part::Name(name, at) | Part::Key(name, at)) = path.first()
         && !keys.contains(&name.as_str())
-        && let Some(meant) = nearest(name, keys.iter().copied())
+        && let Some(help) = guess(name, keys.iter().copied())
     {
-        return Err(misnomer(
-            at,
-            format!("`state` has no `{name}`"),
-            format!("did you mean `{meant}`?"),
-        ));
+        return Err(misnomer(at, format!("`state` has no `{name}`"), help));
     }
     Ok(UNKNOWN)
 }

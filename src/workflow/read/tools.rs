@@ -16,7 +16,7 @@ use crate::{
         Variables,
         built_in::{BUILT_IN_TOOLS, GIVEN_TOOLS, arguments_of},
         grammar,
-        suggest::{advice, nearest},
+        suggest::{advice, guess},
         template::LITERALS,
         yaml::{Cursor, Section},
     },
@@ -60,10 +60,8 @@ impl Supplied<'_> {
         let name = at.name();
         let known = || self.listable().chain(GIVEN_TOOLS.iter().map(|(name, _)| *name));
         if !known().any(|known| known == name) && !self.check_server_tool(at.key(), name) {
-            let help = match nearest(name, known()) {
-                Some(_) => advice(name, known()),
-                None => "add `run` with a command, or `http` with a request".into(),
-            };
+            let help = guess(name, known())
+                .unwrap_or_else(|| "add `run` with a command, or `http` with a request".into());
             at.key().complain(
                 format!("the tool `{name}` has no `run` or `http`, and is not built in"),
                 help,

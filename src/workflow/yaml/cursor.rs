@@ -2,12 +2,14 @@
 
 use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
+use regex::Regex;
 use serde_json::Value;
 
 use super::{Kind, Mistakes, Node, Site, Source, Style, node::typed};
 use crate::workflow::{
     parse_duration,
     suggest::{advice, excerpt, listed, nearest},
+    template::pattern,
 };
 
 /// One value in a document.
@@ -141,6 +143,11 @@ impl<'a> Cursor<'a> {
         let duration = self.node.text().and_then(parse_duration).filter(|time| !time.is_zero());
         let help = "write `500ms`, `30s`, `5m`, `2h`, or a number of seconds";
         duration.or_else(|| self.expected("a duration above zero", help))
+    }
+
+    pub fn pattern(self) -> Option<Regex> {
+        let help = "put it in single quotes, with a backslash before a literal `(` or `[`";
+        pattern(self.text()?).map_err(|why| self.complain(why, help)).ok()
     }
 
     /// The value that goes with the word written here.

@@ -1,7 +1,6 @@
 //! Reads `expect`.
 
 use indexmap::IndexMap;
-use regex::Regex;
 
 use super::{Setting, script::fields};
 use crate::{
@@ -166,19 +165,10 @@ fn matcher(at: Cursor<'_>) -> Matcher {
         .chain(each("has", |at| fields(at).map(Test::Has)))
         .chain(each("contains", |at| at.string().map(Test::Contains)))
         .chain(each("lacks", |at| at.string().map(Test::Lacks)))
-        .chain(each("matches", |at| pattern(at).map(Test::Matches)))
+        .chain(each("matches", |at| at.pattern().map(Test::Matches)))
         .collect();
     if tests.is_empty() && MATCHER.iter().all(|key| !section.has(key)) {
         section.lacks::<()>("a test", "put a whole map under `equals`, or some fields under `has`");
     }
     Matcher(tests)
-}
-
-fn pattern(at: Cursor<'_>) -> Option<Regex> {
-    let complain = |why: regex::Error| {
-        let cause = why.to_string();
-        let cause = cause.lines().last().unwrap_or_default().trim_start_matches("error: ");
-        at.complain("this is no regular expression", cause);
-    };
-    Regex::new(at.text()?).map_err(complain).ok()
 }
