@@ -21,7 +21,6 @@ impl Asker {
     }
 
     /// `None` in a request that Petasos makes for itself, such as a summary.
-    #[cfg(feature = "cli")]
     pub fn current() -> Option<Self> {
         ASKER.try_with(Clone::clone).ok()
     }

@@ -11,7 +11,6 @@ mod keys;
 #[cfg(feature = "local")]
 pub mod local;
 mod preset;
-#[cfg(feature = "cli")]
 mod probe;
 mod resolve;
 mod resolved;
@@ -22,6 +21,5 @@ pub use client::{http_client, http_client_builder, root_cause};
 pub use handle::Model;
 pub use keys::{Key, Keys};
 pub use preset::KEY_VARIABLES;
-#[cfg(feature = "cli")]
 pub use probe::probe;
 pub use resolved::{Attempt, Resolved};

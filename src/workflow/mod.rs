@@ -21,15 +21,11 @@ pub mod yaml;
 pub use built_in::{BUILT_IN_TOOLS, GIVEN_TOOLS};
 pub use definition::*;
 pub use duration::parse_duration;
-pub use encoding::decode_text;
-#[cfg(feature = "batch")]
-pub use encoding::{unicode_form, with_unix_line_ends};
+pub use encoding::{decode_text, unicode_form, with_unix_line_ends};
 pub use load::{load, load_models, parse};
 pub use schedule::Schedule;
 pub use schema::json_schema;
-pub use shape::Shape;
-#[cfg(feature = "batch")]
-pub use shape::{Field, is_too_deep};
+pub use shape::{Field, Shape, is_too_deep};
 pub use snapshot::Snapshot;
 pub use template::{Expression, Template, ValueTemplate, Variables};
 

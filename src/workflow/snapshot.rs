@@ -4,7 +4,8 @@
 //! anchor is left behind too.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
+    path::PathBuf,
     sync::Arc,
 };
 
@@ -73,11 +74,7 @@ impl Snapshot {
     }
 
     /// Like [`Self::restore`], on a machine where each folder of skills has `moved`.
-    #[cfg(feature = "nats")]
-    pub fn restore_elsewhere(
-        &self,
-        moved: &std::collections::HashMap<std::path::PathBuf, std::path::PathBuf>,
-    ) -> Result<Arc<Definition>> {
+    pub fn restore_elsewhere(&self, moved: &HashMap<PathBuf, PathBuf>) -> Result<Arc<Definition>> {
         let mut loader = Loader::new(Files::Stored(&self.files), &[]);
         loader.moved = Some(moved);
         self.load(loader)
@@ -117,14 +114,12 @@ impl Definition {
     }
 
     /// Whether a snapshot leaves a key or a header of its models behind.
-    #[cfg(feature = "nats")]
     pub fn has_written_secrets(&self) -> bool {
         let root = self.origin.0.as_ref().map(|parsed| &parsed.document.root);
         root.is_some_and(|root| without_ignored_keys(root).to_json() != self.content())
     }
 
     /// This file alone as JSON, without its keys, comments or layout.
-    #[cfg(feature = "nats")]
     pub fn content(&self) -> Value {
         let root = self.origin.0.as_ref().map(|parsed| &parsed.document.root);
         root.map(|root| without_secrets(&without_ignored_keys(root)).to_json()).unwrap_or_default()
