@@ -1,6 +1,6 @@
 //! What a model's refusals have shown of its context window and its output cap.
 
-/// No refusal makes a window look smaller than this.
+/// A window is never guessed to be smaller than this.
 const SMALLEST_WINDOW: u64 = 1024;
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -1,7 +1,7 @@
 //! The embedded model: a small language model that runs in this process, on the CPU.
 //!
 //! A model is loaded once for each process, when it is first asked, and answers one request at a
-//! time. No work is done on the async threads.
+//! time. Loading and answering have threads of their own.
 
 mod catalog;
 mod chat;

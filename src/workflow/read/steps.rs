@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
+use serde_json::Value;
 
 use super::{
     agents, fields,
@@ -10,7 +11,8 @@ use super::{
     tools::EFFECTS,
 };
 use crate::workflow::{
-    Action, Check, Definition, Judge, PromptStep, RunStep, Step, Template, ValueTemplate, grammar,
+    Action, Check, Definition, Judge, PromptStep, RunStep, Shape, Step, Template, ValueTemplate,
+    grammar,
     yaml::{Cursor, Section},
 };
 
@@ -48,7 +50,7 @@ impl StepReader<'_> {
         let needs = section.read_or_default("needs", |at| self.needs(at));
         let condition = section.read("if", |at| conditions.condition(at));
         let for_each = section.read("for_each", |at| match at.node.to_json() {
-            serde_json::Value::String(_) | serde_json::Value::Array(_) => lists.expression(at),
+            Value::String(_) | Value::Array(_) => lists.expression(at),
             _ => at.expected("a list, or an expression for one", "to count, write `range(3)`"),
         });
         let concurrency = section.read("concurrency", |at| at.count(1));
@@ -193,10 +195,10 @@ fn attachment(at: Cursor<'_>, templates: &Templates) -> Option<ValueTemplate> {
     })
 }
 
-fn check_constant(at: Cursor<'_>, schema: &serde_json::Value, given: Option<&ValueTemplate>) {
+fn check_constant(at: Cursor<'_>, schema: &Value, given: Option<&ValueTemplate>) {
     if let Some(ValueTemplate::Constant(value)) = given
         && !value.is_null()
-        && let Ok(shape) = crate::workflow::Shape::declared(schema.clone())
+        && let Ok(shape) = Shape::declared(schema.clone())
         && let Err(why) = shape.conform(value.clone())
     {
         at.complain(

@@ -9,7 +9,7 @@ use jsonschema::{ValidationError, Validator, error::ValidationErrorKind};
 use serde_json::{Map, Value, json};
 
 pub(super) use self::plain::TYPES;
-use super::suggest::{advice, excerpt};
+use super::suggest::{advice, excerpt, listed};
 
 /// Values are stored inside records, which must stay shallow enough to be read again.
 const MOST_LEVELS: usize = 64;
@@ -189,7 +189,7 @@ pub(super) fn expectation(schema: &Value) -> String {
         "array" => "a JSON list".into(),
         "object" if fields_of(schema).next().is_some() => {
             let names = fields_of(schema).map(|field| field.name);
-            format!("a JSON object with {}", super::suggest::listed(names))
+            format!("a JSON object with {}", listed(names))
         }
         "object" => "a JSON object".into(),
         "null" => "null".into(),
@@ -246,10 +246,7 @@ fn fill(schema: &Value, value: &mut Value) {
     }
 }
 
-#[cfg(test)]
-mod tests;
-
-/// The map of fields around a value is no level of its own.
+/// Whether `value` is nested past the limit. The map of fields around it is no level of its own.
 pub fn is_too_deep(value: &Value) -> bool {
     fn exceeds(value: &Value, levels: usize) -> bool {
         match value {
@@ -261,3 +258,6 @@ pub fn is_too_deep(value: &Value) -> bool {
     }
     exceeds(value, MOST_LEVELS + 1)
 }
+
+#[cfg(test)]
+mod tests;
