@@ -4,6 +4,7 @@
 mod place;
 mod read;
 mod search;
+mod sight;
 mod write;
 
 use futures_util::future::BoxFuture;
@@ -64,7 +65,7 @@ impl FileTool {
             ),
             "write_file" => (
                 Kind::Write,
-                "Create a file, or replace one that you have read.",
+                "Create a file, or replace one that you have read whole.",
                 json!({"path": text, "content": text}),
                 &["path", "content"],
             ),

@@ -1,5 +1,8 @@
 //! `write_file` and `patch`: check the version and rename, under one lock.
 //!
+//! A patch keeps all that it does not name, so any page of the current version allows it. Replacing
+//! a file takes having seen all of it.
+//!
 //! Each write leaves a receipt before it renames. A call that runs again after a crash finds its
 //! own receipt and succeeds, while another agent's write of the very same bytes is a conflict.
 
@@ -15,7 +18,10 @@ use cap_std::fs::{OpenOptions, Permissions};
 use memchr::memmem;
 use serde::{Deserialize, Serialize};
 
-use super::Place;
+use super::{
+    Place,
+    sight::{Sight, unread},
+};
 use crate::{
     store::Space,
     tool::{CallContext, Cause, Failure, blocking},
@@ -64,11 +70,16 @@ pub async fn apply(place: Place, edit: Edit, context: &CallContext) -> Result<Ca
         call: context.idempotency_key.clone(),
         version: sighting.version.clone(),
     };
-    if let Some(now) = sighting.filter(|now| context.seen.get(&now.resource) != Some(&now.version))
-    {
+    let sight = sighting.as_ref().map_or(Sight::Whole, |now| Sight::of(now, &context.seen));
+    let knows_all = matches!(edit, Edit::Whole(_)) || sight == Sight::Whole;
+    let done = move |place: &Place, made: Sighting| {
+        let made = Sighting { written: true, ..if knows_all { made } else { unread(made) } };
+        CallResult { sightings: vec![made], ..CallResult::ok(format!("Wrote {place}.")) }
+    };
+    if let Some((now, why)) = sighting.zip(edit.objection(sight)) {
         let last = keyed.get::<Receipt>(RECEIPTS, &now.resource).await.map_err(Failure::refused)?;
         let is_ours = last.is_some_and(|last| last.value == receipt(&now));
-        return if is_ours { Ok(done(&place, now)) } else { Err(conflict(&place, &now, context)) };
+        return if is_ours { Ok(done(&place, now)) } else { Err(conflict(&place, why)) };
     }
 
     let editor = place.clone();
@@ -89,6 +100,18 @@ pub async fn apply(place: Place, edit: Edit, context: &CallContext) -> Result<Ca
 }
 
 impl Edit {
+    /// Why an agent that has seen this much of the file may not make the edit.
+    fn objection(&self, sight: Sight) -> Option<&'static str> {
+        match (sight, self) {
+            (Sight::Whole, _) | (Sight::Part, Self::Part(_)) => None,
+            (Sight::Part, Self::Whole(_)) => {
+                Some("holds text that you have not seen. Read all of it")
+            }
+            (Sight::Stale, _) => Some("has changed since you read it. Read it"),
+            (Sight::Never, _) => Some("exists and you have not seen it. Read it"),
+        }
+    }
+
     fn applied_to(self, current: Option<Vec<u8>>) -> Result<Vec<u8>, String> {
         match self {
             Self::Whole(Content { content }) => Ok(content.into_bytes()),
@@ -104,6 +127,9 @@ impl Replacement {
         if old.is_empty() {
             return Err("old_string is empty; give the text to replace".into());
         }
+        if content.starts_with(b"\xff\xfe") || content.starts_with(b"\xfe\xff") {
+            return Err("it is in UTF-16; write the whole file anew, which makes it UTF-8".into());
+        }
         let count = |text: &str| memmem::find_iter(content, text).count();
         if count("\r\n") > 0 && count("\r\n") == count("\n") {
             [old, new] = [old, new].map(|text| text.replace("\r\n", "\n").replace('\n', "\r\n"));
@@ -117,19 +143,8 @@ impl Replacement {
     }
 }
 
-fn done(place: &Place, made: Sighting) -> CallResult {
-    let sightings = vec![Sighting { written: true, ..made }];
-    CallResult { sightings, ..CallResult::ok(format!("Wrote {place}.")) }
-}
-
-fn conflict(place: &Place, now: &Sighting, context: &CallContext) -> Failure {
-    let why = if context.seen.contains_key(&now.resource) {
-        "has changed since you read it"
-    } else {
-        "exists and you have not seen it"
-    };
-    let message =
-        format!("conflict: {place} {why}. Read it, then make your change in a later reply.");
+fn conflict(place: &Place, why: &str) -> Failure {
+    let message = format!("conflict: {place} {why}, then make your change in a later reply.");
     Failure::new(Cause::Conflict, message)
 }
 
@@ -137,7 +152,10 @@ fn conflict(place: &Place, now: &Sighting, context: &CallContext) -> Failure {
 async fn lock(place: &Arc<Place>, edit: &Edit) -> io::Result<File> {
     let (place, creates) = (place.clone(), matches!(edit, Edit::Whole(_)));
     let file = blocking(move || {
-        if let Some(folder) = place.relative.parent().filter(|_| creates) {
+        if !creates && !place.root.exists(&place.relative) {
+            return Err(io::Error::other("there is no such file"));
+        }
+        if let Some(folder) = place.relative.parent() {
             place.root.create_dir_all(folder)?;
         }
         lockable(&place.absolute)

@@ -55,6 +55,44 @@ fn a_file_must_be_seen_before_it_is_changed_and_keeps_its_permissions() {
 }
 
 #[test]
+fn a_part_of_a_file_allows_a_patch_and_only_all_its_parts_allow_replacing_it() {
+    let rig = Rig::new();
+    rig.write("notes", "één\ntwo\ntheirs\n");
+    let page = |line: u32, column: u32| {
+        call("read_file", json!({"path": "notes", "offset": line, "limit": 1, "column": column}))
+    };
+    let replace = || write("notes", "mine");
+    let calls = [
+        page(1, 1),
+        replace(),
+        patch("notes", "two", "2"),
+        patch("notes", "2", "II"),
+        replace(),
+        page(3, 1),
+        page(1, 2),
+        page(2, 1),
+        replace(),
+        page(1, 1),
+        replace(),
+    ];
+    let [_, partly, first, second, patched, _, _, _, gap, _, whole] =
+        rig.run(flow(), calls).results();
+    [partly, patched, gap].iter().for_each(|it| assert_error(it, "conflict: notes holds text"));
+    assert_eq!([first, second, whole], ["Wrote notes."; 3]);
+}
+
+#[test]
+fn a_patch_says_why_it_cannot_be_made() {
+    let rig = Rig::new();
+    rig.write("wide", b"\xff\xfea\0b\0");
+    let calls = [read("wide"), patch("wide", "a", "long"), patch("no/file", "a", "b")];
+    let [_, wide, absent] = rig.run(flow(), calls).results();
+    assert_error(&wide, "UTF-16");
+    assert_error(&absent, "no such file");
+    assert!(!rig.work.join("no").exists());
+}
+
+#[test]
 fn processes_that_count_in_one_file_lose_no_update() {
     const WRITERS: usize = 4;
     let rig = Rig::new();
