@@ -14,7 +14,7 @@ use std::{any::Any, panic::AssertUnwindSafe, sync::Arc, time::Instant};
 
 use futures_util::FutureExt;
 use serde_json::Value;
-use tracing::Instrument;
+use tracing::{Instrument, Span};
 
 use super::{
     context::{Paused, RunContext},
@@ -70,13 +70,14 @@ impl Call {
     /// Takes the call to its end, and returns the record of that, which it has journalled.
     pub async fn perform(&self) -> Result<Record, Paused> {
         let name = self.tool.name();
-        let span = telemetry::spans::tool(name, &self.id);
+        let is_a_tool = matches!(self.caller, Caller::Agent(_));
+        let span = if is_a_tool { telemetry::spans::tool(name, &self.id) } else { Span::none() };
         let began = Instant::now();
         let result = self.conclude().instrument(span.clone()).await?;
         if !result.is_ok() {
             telemetry::spans::failed(&span, telemetry::runs::outcome_of(result.verdict));
         }
-        if matches!(self.caller, Caller::Agent(_)) {
+        if is_a_tool {
             telemetry::runs::call_ended(name, result.verdict, Some(began.elapsed()));
         }
         let ended =

@@ -44,7 +44,7 @@ async fn by_command(
     line: &CommandLine,
     answer: &str,
 ) -> Result<Option<String>, Stop> {
-    let call = Command::new(line, answer.into(), None, Effect::Idempotent)
+    let call = Command::new(place, line, answer.into(), None, Effect::Idempotent)
         .call_at(place, &CommandLog::default())?;
     place.run.sync().await?;
     match call.invoke().await? {

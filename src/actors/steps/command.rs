@@ -20,8 +20,6 @@ use crate::{
     workflow::{CommandLine, EnvBlock, RunStep, ToolDef},
 };
 
-const NAME: &str = "run";
-
 pub async fn run(place: &Place<'_>, step: &RunStep, log: &mut StepLog) -> Result<Value, Stop> {
     if log.command.result.is_none()
         && log.command.has_had_its_effect
@@ -50,8 +48,8 @@ pub async fn run(place: &Place<'_>, step: &RunStep, log: &mut StepLog) -> Result
 async fn perform(place: &Place<'_>, step: &RunStep, log: &CommandLog) -> Result<CallResult, Stop> {
     let stdin = step.stdin.as_ref().map(|text| text.render(&place.variables)).transpose()?;
     let env = step.env.as_ref().map(|env| env.expand(&|name| std::env::var(name).ok()));
-    let command =
-        Command::new(&step.command, stdin.unwrap_or_default(), env.transpose()?, step.effect);
+    let (stdin, env) = (stdin.unwrap_or_default(), env.transpose()?);
+    let command = Command::new(place, &step.command, stdin, env, step.effect);
     Ok(match command.call_at(place, log)?.perform().await? {
         Record::CallEnded { result, .. } => *result,
         _ => CallResult::default(),
@@ -68,9 +66,14 @@ async fn ask_before_repeating(place: &Place<'_>, log: &mut StepLog) -> Result<()
     let topic = format!("repeat {call}");
     if let Decision::Done(result) = place.ask(&topic, PendingKind::UnknownOutcome, summary).await? {
         let result = Box::new(CallResult::ok(result));
-        place.record(log, Record::CallEnded { call, tool: NAME.into(), result });
+        place.record(log, Record::CallEnded { call, tool: name_at(place), result });
     }
     Ok(())
+}
+
+/// What a step's command is called where tools have their names. No tool's name holds a space.
+fn name_at(place: &Place<'_>) -> String {
+    format!("step {}", place.step.name)
 }
 
 /// A step's or a check's command, as a tool.
@@ -83,8 +86,20 @@ pub struct Command {
 }
 
 impl Command {
-    pub fn new(line: &CommandLine, stdin: String, env: Option<EnvBlock>, effect: Effect) -> Self {
-        Self { spec: spec(NAME, "", json!({}), &[]), line: line.clone(), stdin, env, effect }
+    pub fn new(
+        place: &Place<'_>,
+        line: &CommandLine,
+        stdin: String,
+        env: Option<EnvBlock>,
+        effect: Effect,
+    ) -> Self {
+        Self {
+            spec: spec(&name_at(place), "", json!({}), &[]),
+            line: line.clone(),
+            stdin,
+            env,
+            effect,
+        }
     }
 
     pub fn call_at(self, place: &Place<'_>, log: &CommandLog) -> crate::types::Result<Call> {

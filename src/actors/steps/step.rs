@@ -169,8 +169,9 @@ impl Place<'_> {
             return Ok(ending);
         }
         place.start(&mut log, 0, None);
-        let outcome = place.act_in_time(&mut log).await;
-        place.end(outcome)
+        let span = spans::step(&place.scope);
+        let outcome = place.act_in_time(&mut log).instrument(span.clone()).await;
+        place.end(outcome).inspect(|ending| spans::ended(&span, ending.status))
     }
 
     async fn act_in_time(&self, log: &mut StepLog) -> Result<Value, Stop> {

@@ -77,7 +77,7 @@ fn a_run_is_one_trace_of_steps_agents_turns_requests_and_tools_with_or_without_l
         let (run, lead) = ("invoke_workflow shop", "step work > invoke_agent lead");
         let helper = format!("{lead} > execute_tool delegate_task > invoke_agent helper");
         let leaves = [
-            "step last > execute_tool run".to_string(),
+            "step last".to_string(),
             format!("{lead} > execute_tool broken"),
             format!("{lead} > execute_tool calculator"),
             format!("{helper} > turn > chat dead"),

@@ -88,6 +88,17 @@ fn a_later_step_can_see_why_a_tolerated_one_failed() {
     assert!(told.contains("failed: ") && told.contains("no disk"), "{told}");
 }
 
+#[tokio::test]
+async fn the_errors_of_a_run_name_the_step_whose_command_failed() {
+    let project = Project::new();
+    let file = project.dir().join(project.write("flow.yaml", "steps: {build: {run: exit 4}}"));
+    let job = petasos::Workflow::load(file).unwrap().job();
+
+    let outcome = project.runtime().await.run(job).await.unwrap();
+
+    assert_eq!(outcome.errors(), ["step build: ERROR: the command ended with exit status 4"]);
+}
+
 #[test]
 fn a_failure_lets_running_steps_finish_starts_no_more_and_gives_the_fixed_reply() {
     let project = Project::new();
