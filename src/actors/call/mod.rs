@@ -150,7 +150,7 @@ impl Call {
             run: self.run.id.clone(),
             scope: self.scope().clone(),
             variables: self.variables().clone(),
-            idempotency_key: self.key("idempotency"),
+            idempotency_key: self.idempotency_key(),
             seen: self.seen.clone(),
             host: Arc::new(host::CallHost::new(self.clone())),
         };
@@ -227,6 +227,12 @@ impl Call {
             Caller::Agent(_) => format!("{} {}", self.tool.name(), self.arguments),
             Caller::Step { ref scope, .. } => format!("the step {scope}"),
         }
+    }
+
+    /// A step has one effect to make, however often it is tried: a failed try may have made it.
+    fn idempotency_key(&self) -> String {
+        let number = if matches!(self.caller, Caller::Agent(_)) { self.number } else { 0 };
+        self.run.key(self.scope(), &format!("{number} idempotency"))
     }
 
     fn ticket_id(&self, what: &str) -> String {

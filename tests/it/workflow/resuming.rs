@@ -98,3 +98,15 @@ fn a_command_whose_output_did_not_fit_runs_again_only_if_a_person_says_so() {
     assert_eq!(project.petasos(&["resume", "r"]).exits(0).out, "7\n");
     assert_eq!(project.lines("log").len(), 2);
 }
+
+#[test]
+fn a_failed_command_is_tried_again_with_the_same_idempotency_key() {
+    let project = Project::new();
+    let flow =
+        "steps: {pay: {run: echo $PETASOS_IDEMPOTENCY_KEY >> log; exit 1, effect: idempotent}}";
+    run(&project, flow, &[]).exits(1);
+
+    project.petasos(&["resume", "r"]).exits(1);
+
+    assert!(matches!(&project.lines("log")[..], [a, b] if a == b && !a.is_empty()));
+}
