@@ -1,7 +1,7 @@
 //! What all the actors of one run share.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
@@ -40,6 +40,8 @@ pub struct RunContext {
     /// Why the run paused, if not for a person.
     pub pause: OnceLock<Ending>,
     pub tenancies: Tenancies,
+    /// The tickets of the attempts that hold a `once` key and are under way in this process.
+    pub once_tickets: Mutex<HashSet<String>>,
     pub lender: Lender,
     pub stand_in: Option<Arc<dyn super::StandIn>>,
     pub span: tracing::Span,

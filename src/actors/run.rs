@@ -237,6 +237,7 @@ fn open(launch: Launch, setting: &Setting, actor: ActorRef<RunMessage>) -> (Arc<
         control: setting.control.clone(),
         pause: OnceLock::new(),
         tenancies: Tenancies::default(),
+        once_tickets: Mutex::default(),
         id,
         start,
         limits,

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Call, ticket_id};
 use crate::{
-    actors::context::Paused,
+    actors::context::{Paused, RunContext},
     store::{Keyed, Revision, Space, Stored, inbox, now},
     tool::Cause,
     types::{CallResult, Decision, PendingKind, Result, RunId, Verdict, clip, digest},
@@ -118,13 +118,9 @@ impl Once<'_> {
             expires_at: None,
             state: State::Running,
         };
-        let mut tenure = Tenure {
-            keyed: self.keyed.clone(),
-            key: self.key.clone(),
-            ticket: Some(taken.ticket.clone()),
-        };
+        let mut tenure = Tenure::begin(&call.run, &self.key, &taken.ticket);
         if !self.swap(expected, Some(&taken)).await? {
-            tenure.ticket = None;
+            tenure.is_open = false;
             return Ok(None);
         }
         let (state, result) = match call.invoke().await? {
@@ -138,7 +134,7 @@ impl Once<'_> {
         settle(&**self.keyed, &self.key, &taken.ticket, state)
             .await
             .map_err(|error| call.run.fail(error))?;
-        tenure.ticket = None;
+        tenure.is_open = false;
         Ok(result)
     }
 
@@ -192,11 +188,13 @@ impl Once<'_> {
         Some(lifetime.as_millis().try_into().unwrap_or(u64::MAX))
     }
 
-    /// If this very call holds the key, the attempt that took it is dead.
+    /// This run may hold the key from before a crash, for a call that waits its turn behind this one.
     async fn is_under_way(&self, taken: &Taken) -> Result<bool, Paused> {
         let run = &self.call.run;
-        Ok(taken.call != self.call.key("once")
-            && run.store.is_claimed(&taken.run).await.map_err(|it| run.fail(it))?)
+        if taken.run == run.id {
+            return Ok(run.once_tickets.lock().contains(&taken.ticket));
+        }
+        run.store.is_claimed(&taken.run).await.map_err(|it| run.fail(it))
     }
 
     async fn swap(
@@ -242,19 +240,31 @@ async fn settle(keyed: &dyn Keyed, key: &str, ticket: &str, state: Option<State>
     Ok(())
 }
 
-/// Puts the key in doubt if its call is stopped while the run lives on, so that nobody waits for it.
-struct Tenure {
-    keyed: Arc<dyn Keyed>,
-    key: String,
-    ticket: Option<String>,
+/// An attempt under way. It puts the key in doubt if its call is stopped while the run lives on, so
+/// that nobody waits for it.
+struct Tenure<'a> {
+    run: &'a RunContext,
+    key: &'a str,
+    ticket: &'a str,
+    /// The key may still say that the attempt runs.
+    is_open: bool,
 }
 
-impl Drop for Tenure {
+impl<'a> Tenure<'a> {
+    fn begin(run: &'a RunContext, key: &'a str, ticket: &'a str) -> Self {
+        run.once_tickets.lock().insert(ticket.into());
+        Self { run, key, ticket, is_open: true }
+    }
+}
+
+impl Drop for Tenure<'_> {
     fn drop(&mut self) {
-        if let Some((ticket, runtime)) =
-            self.ticket.take().zip(tokio::runtime::Handle::try_current().ok())
+        self.run.once_tickets.lock().remove(self.ticket);
+        if self.is_open
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            let (keyed, key) = (self.keyed.clone(), std::mem::take(&mut self.key));
+            let keyed = self.run.workspace.keyed.clone();
+            let (key, ticket) = (self.key.to_owned(), self.ticket.to_owned());
             runtime.spawn(async move {
                 settle(&*keyed, &key, &ticket, Some(State::InDoubt("was cut off".into()))).await
             });

@@ -50,6 +50,26 @@ fn a_once_call_that_a_crash_cut_waits_until_a_person_says_what_happened() {
 }
 
 #[test]
+fn a_call_does_not_wait_for_a_key_that_its_own_run_held_when_it_was_killed() {
+    let provider = Provider::start(|request| match (request.task(), request.turn()) {
+        ("asks", 0) => Answer::call("clarify", json!({"question": "Sure?"})),
+        _ => Answer::call("act", json!({})),
+    });
+    let stage = Stage::with(provider, json!({}));
+    let each = json!({"for_each": ["asks", "acts"], "concurrency": 1, "agent": "clerk", "prompt": "{{ item }}"});
+    stage.write_flow(json!({
+        "tools": {"act": {"run": super::ACT, "once": "refund"}},
+        "agents": {"clerk": {"tools": ["act", "clarify"]}},
+        "steps": {"each": each},
+    }));
+    stage.crash();
+    stage.project.petasos(&["answer", "--run", "r", "Yes."]).exits(0);
+
+    assert_eq!(stage.json(&["resume", "r"], 3)["pending"][0]["kind"], "unknown_outcome");
+    assert_eq!(stage.deeds().len(), 1);
+}
+
+#[test]
 fn processes_that_race_for_a_once_key_share_one_result() {
     let stage = Stage::new(json!({"once": "refund"}));
 
