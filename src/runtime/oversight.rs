@@ -12,6 +12,7 @@ use crate::{
     actors::{CANCELLATIONS, once, session},
     agent::Machine,
     store::{Among, Claim, Journal, Listing, Progress, inbox, list_runs, now},
+    tool::memory,
     types::{
         Decision, Ending, Entry, Error, Pending, PendingKind, Record, Result, RunId, Scope, Status,
         Usage,
@@ -163,6 +164,7 @@ impl Runtime {
             }
         }
         session::forget_pruned(keyed, |run| pruned.contains(run)).await?;
+        memory::forget_pruned(keyed, |run| pruned.contains(run)).await?;
         once::forget_expired(keyed).await?;
         first_error.map_or(Ok(pruned.len()), Err)
     }

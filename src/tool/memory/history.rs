@@ -1,10 +1,10 @@
 //! `search_history`: finds passages in the past conversations of one memory scope.
 //!
-//! Only pointers are kept here. The words stay in the journal, and go when a run is pruned.
+//! Only pointers are kept here. The words stay in the journal, and both go when a run is pruned.
 
 use std::collections::HashSet;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, try_join_all};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -20,6 +20,7 @@ const MAX_CONVERSATIONS: usize = 200;
 const MAX_SEARCHED_BYTES: usize = 8 << 20;
 const PASSAGE_BYTES: usize = 1_200;
 const MAX_FOUND: usize = 8;
+const REMOVED_TOGETHER: usize = 500;
 
 pub struct SearchHistory {
     spec: ToolSpec,
@@ -54,6 +55,17 @@ pub async fn note(keyed: &dyn Keyed, scope: &str, run: &RunId, conversation: &Sc
 pub async fn erase(keyed: &dyn Keyed, scope: &str) -> Result<()> {
     for stored in keyed.list::<Pointer>(CONVERSATIONS, &digest([scope])).await? {
         keyed.remove(CONVERSATIONS, &stored.key).await?;
+    }
+    Ok(())
+}
+
+/// A pruned run's id may be used again, by a run of another scope.
+pub async fn forget_pruned(keyed: &dyn Keyed, is_pruned: impl Fn(&RunId) -> bool) -> Result<()> {
+    let mut pointers = keyed.list::<Pointer>(CONVERSATIONS, "").await?;
+    pointers.retain(|stored| is_pruned(&stored.value.run));
+    // Those that are removed together share a commit.
+    for some in pointers.chunks(REMOVED_TOGETHER) {
+        try_join_all(some.iter().map(|stored| keyed.remove(CONVERSATIONS, &stored.key))).await?;
     }
     Ok(())
 }

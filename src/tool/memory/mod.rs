@@ -7,14 +7,13 @@ mod entries;
 mod history;
 mod tool;
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
 pub use entries::{Entries, Entry};
 pub(super) use history::SearchHistory;
+pub use history::forget_pruned;
 pub(super) use tool::MemoryTool;
 
 use crate::{
-    store::{Keyed, Space, Stored},
+    store::{Keyed, Space, Stored, now},
     types::{Error, Result, RunId, Scope},
     workflow::{Definition, MemoryScope, Template, Variables},
 };
@@ -118,12 +117,6 @@ pub async fn erase(keyed: &dyn Keyed, scope: &str) -> Result<usize> {
 
 fn bullets(texts: &[String]) -> String {
     texts.iter().map(|text| format!("\n- {text}")).collect()
-}
-
-/// Milliseconds since 1970.
-fn now() -> u64 {
-    let elapsed = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    u64::try_from(elapsed.as_millis()).unwrap_or(u64::MAX)
 }
 
 fn timestamp(milliseconds: u64) -> jiff::Timestamp {

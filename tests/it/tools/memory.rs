@@ -72,6 +72,19 @@ fn an_agent_searches_the_past_conversations_of_its_scope() {
 }
 
 #[test]
+fn a_run_that_takes_a_pruned_runs_id_stays_out_of_that_runs_scope() {
+    let (mut rig, search) = (Rig::new(), call("search_history", json!({"query": "parcel"})));
+    rig.flags = &["--run-id", "daily"];
+    rig.run(about("ann", "Hello."), []).exited(0);
+    rig.petasos(&["prune", "--older-than", "1ms"]).exits(0);
+    rig.run(about("bo", "My parcel is number 1234."), []).exited(0);
+
+    rig.flags = &[];
+    let [found] = rig.run(about("ann", "Where is it?"), [search]).results();
+    assert!(!found.contains("1234"), "{found}");
+}
+
+#[test]
 fn an_empty_scope_name_fails_rather_than_being_shared() {
     let ran = Rig::new().run(about("", "Hello."), []);
     assert!(ran.exited(1).report["error"].as_str().unwrap().contains("empty name"));

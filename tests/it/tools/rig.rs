@@ -27,6 +27,8 @@ pub struct Rig {
     project: Project,
     pub work: PathBuf,
     pub home: PathBuf,
+    /// More flags for each run.
+    pub flags: &'static [&'static str],
 }
 
 /// What a run printed, and what it asked of the model.
@@ -55,7 +57,7 @@ pub struct Visit {
 impl Rig {
     pub fn new() -> Self {
         let project = Project::new();
-        Self { work: project.dir(), home: project.home(), project }
+        Self { work: project.dir(), home: project.home(), flags: &[], project }
     }
 
     pub fn write(&self, path: &str, content: impl AsRef<[u8]>) {
@@ -100,7 +102,8 @@ impl Rig {
         }
         let file = tempfile::Builder::new().prefix(".flow").tempfile_in(&self.work).unwrap();
         fs::write(&file, flow.to_string()).unwrap();
-        let output = self.petasos(&["run", file.path().to_str().unwrap(), "--json"]);
+        let output =
+            self.petasos(&[&["run", file.path().to_str().unwrap(), "--json"], self.flags].concat());
         Ran {
             code: output.code,
             report: serde_json::from_str(&output.out).unwrap_or_default(),
