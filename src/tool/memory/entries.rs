@@ -1,6 +1,4 @@
 //! The entries of one scope: adding, correcting, recalling and forgetting them.
-//!
-//! Making a change a second time does nothing more, so a call may run again after a crash.
 
 use serde::{Deserialize, Serialize};
 
@@ -15,13 +13,18 @@ const MAX_ENTRY_CHARS: usize = 1_000;
 const MAX_RECALLED: usize = 20;
 const MAX_RECALLED_CHARS: usize = 4_000;
 const MAX_QUOTED: usize = 3;
+const MAX_CALLS: usize = 64;
+const CALL_CHARS: usize = 16;
 /// What being the newest entry is worth, beside 1 for being the most relevant.
 const RECENCY_WEIGHT: f64 = 0.25;
 
-/// From the oldest to the newest.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Entries {
+    /// From the oldest to the newest.
     entries: Vec<Entry>,
+    /// The latest calls that removed an entry.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    removers: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -67,18 +70,32 @@ impl Entries {
         Ok(alike)
     }
 
-    pub(super) fn replace(&mut self, old: &str, content: &str, now: u64) -> Result<(), String> {
+    pub(super) fn replace(
+        &mut self,
+        old: &str,
+        content: &str,
+        call: &str,
+        now: u64,
+    ) -> Result<(), String> {
         let text = checked(content)?;
-        if let Err(why) = self.remove(old)
-            && self.entries.last().is_none_or(|newest| newest.text != text)
-        {
-            return Err(why);
-        }
+        self.remove(old, call)?;
         self.add(&text, now).map(drop)
     }
 
-    /// Removes the one entry that is or holds `old`.
-    pub(super) fn remove(&mut self, old: &str) -> Result<(), String> {
+    /// Removes the one entry that is or holds `old`. If `call` runs again after a crash, another
+    /// entry may hold that text by then, so it removes nothing more.
+    pub(super) fn remove(&mut self, old: &str, call: &str) -> Result<(), String> {
+        let call = format!("{call:.CALL_CHARS$}");
+        if !self.removers.contains(&call) {
+            let text = self.meant_by(old)?;
+            self.retain(|entry| entry.text != text);
+            self.removers.drain(..self.removers.len().saturating_sub(MAX_CALLS - 1));
+            self.removers.push(call);
+        }
+        Ok(())
+    }
+
+    fn meant_by(&self, old: &str) -> Result<String, String> {
         let part = one_line(old).to_lowercase();
         if part.is_empty() {
             return Err("give `old_text`: some words of the entry that you mean".into());
@@ -87,19 +104,13 @@ impl Entries {
         let holders: Vec<_> = texts.filter(|text| text.to_lowercase().contains(&part)).collect();
         let exact = holders.iter().find(|text| text.to_lowercase() == part);
         match (exact, holders.as_slice()) {
-            (Some(text), _) | (None, [text]) => self.retain(|entry| entry.text != *text),
-            (None, []) => {
-                return Err(format!("no entry holds that text{}", bullets(&self.most_like(old))));
-            }
+            (Some(text), _) | (None, [text]) => Ok(text.clone()),
+            (None, []) => Err(format!("no entry holds that text{}", bullets(&self.most_like(old)))),
             (None, _) => {
                 let some = bullets(&holders[..holders.len().min(MAX_QUOTED)]);
-                return Err(format!(
-                    "{} entries hold that text; give more of one{some}",
-                    holders.len()
-                ));
+                Err(format!("{} entries hold that text; give more of one{some}", holders.len()))
             }
         }
-        Ok(())
     }
 
     /// The entries to show for `task`: the relevant ones, then the newest. Relevant ones are kept longer.
@@ -183,17 +194,19 @@ mod tests {
     #[test]
     fn a_repeated_change_does_nothing_more() {
         let mut entries = holding(["lives in Oslo", "lives in Oslo"]);
-        entries.replace("oslo", "lives in Bergen", 5).unwrap();
-        entries.replace("oslo", "lives in Bergen", 6).unwrap();
+        entries.replace("oslo", "lives in Bergen", "a", 5).unwrap();
+        entries.replace("oslo", "lives in Bergen", "a", 6).unwrap();
         assert_eq!(entries.recall("", 7), ["lives in Bergen"]);
     }
 
     #[test]
     fn an_unclear_correction_changes_nothing() {
         let mut entries = holding(["likes tea", "likes green tea"]);
-        assert!(entries.remove("tea").unwrap_err().contains("2 entries"));
-        assert!(entries.remove(" ").is_err() && entries.replace("coffee", "x", 3).is_err());
-        entries.remove("likes tea").unwrap();
+        assert!(entries.remove("tea", "a").unwrap_err().contains("2 entries"));
+        assert!(
+            entries.remove(" ", "a").is_err() && entries.replace("coffee", "x", "a", 3).is_err()
+        );
+        entries.remove("likes tea", "a").unwrap();
         assert_eq!(entries.recall("", 4), ["likes green tea"]);
     }
 }

@@ -67,14 +67,15 @@ impl Tool for MemoryTool {
         Box::pin(async move {
             let change: Change = parse(arguments)?;
             let scope = self.memory.scope(&context.variables).map_err(Failure::refused)?;
-            let outcome = update(&*context.workspace.keyed, &scope, |entries| change.make(entries));
+            let make = |entries: &mut Entries| change.make(entries, &context.idempotency_key);
+            let outcome = update(&*context.workspace.keyed, &scope, make);
             outcome.await.map_err(Failure::failed)?.map(CallResult::ok).map_err(Failure::refused)
         })
     }
 }
 
 impl Change {
-    fn make(&self, entries: &mut Entries) -> Result<String, String> {
+    fn make(&self, entries: &mut Entries, call: &str) -> Result<String, String> {
         let content = self.content.as_deref().unwrap_or_default();
         let old = self.old_text.as_deref();
         match self.action {
@@ -83,9 +84,11 @@ impl Change {
                 alike => format!("Saved. If it contradicts one of these, remove that one:{alike}"),
             }),
             Action::Replace => entries
-                .replace(old.unwrap_or_default(), content, now())
+                .replace(old.unwrap_or_default(), content, call, now())
                 .map(|()| "Replaced.".into()),
-            Action::Remove => entries.remove(old.unwrap_or(content)).map(|()| "Removed.".into()),
+            Action::Remove => {
+                entries.remove(old.unwrap_or(content), call).map(|()| "Removed.".into())
+            }
         }
     }
 }
