@@ -7,7 +7,9 @@ use futures_util::future::BoxFuture;
 use indexmap::IndexMap;
 use reqwest::{
     Method,
-    header::{CONTENT_TYPE, HOST, HeaderMap, HeaderName, HeaderValue},
+    header::{
+        CONTENT_LENGTH, CONTENT_TYPE, HOST, HeaderMap, HeaderName, HeaderValue, TRANSFER_ENCODING,
+    },
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -70,8 +72,11 @@ impl HttpRequest {
         let Arguments { url, method, headers, body } = parse(arguments)?;
         let mut exchange = self.rules.exchange(method.as_deref().unwrap_or("GET"), &url)?;
         exchange.headers = header_map(headers.into_iter().flatten())?;
-        // Another `Host` would reach another site behind the same address.
-        exchange.headers.remove(HOST);
+        // Another `Host` would reach another site behind the same address, and a wrong length would
+        // cut the body short or leave the server waiting.
+        for ours in [HOST, CONTENT_LENGTH, TRANSFER_ENCODING] {
+            exchange.headers.remove(ours);
+        }
         match body {
             Some(Value::String(text)) => exchange.body = Some(text.into()),
             Some(json) => set_json(&mut exchange, &json),

@@ -59,6 +59,17 @@ fn values_stay_values_in_the_url_and_the_body() {
 }
 
 #[test]
+fn the_model_sets_neither_the_host_nor_the_length_of_its_request() {
+    let site = Site::new(|_| page("200 OK", "fine"));
+    let headers = json!({"Host": "other.example", "Content-Length": "2"});
+    let request = json!({"url": site.url, "method": "POST", "headers": headers, "body": "1000"});
+    let flow = declaring(json!({"http_request": {"allow": ["127.0.0.1"]}}));
+    assert_eq!(Rig::new().run(flow, [call("http_request", request)]).results(), ["fine"]);
+    let Visit { head, body, .. } = &site.visits()[0];
+    assert!(body == "1000" && !head.contains("other.example"), "{head}{body}");
+}
+
+#[test]
 fn returns_catches_an_error_page_inside_a_200() {
     let site = Site::new(|_| page("200 OK", "<html>Gateway error</html>"));
     let flow = api(json!({"url": site.url}), json!({"returns": {"celsius": "number"}}));
