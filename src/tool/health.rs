@@ -40,11 +40,13 @@ impl Health {
     pub fn admit(&self, tool: &str) -> Result<(), Failure> {
         let state = &mut *self.0.lock();
         state.breaker.admit(Instant::now()).map_err(|left| {
-            let last = state.streak.as_ref().map_or("", |streak| &streak.message);
+            // Other runs share the tool. Words that changed with the call may be about their users.
+            let common = state.streak.as_ref().filter(|streak| streak.length > 1);
+            let last = common.map(|streak| format!(". Its last failure: {}", streak.message));
             Failure::refused(format!(
-                "`{tool}` keeps failing and is paused for {} s, so this call did not run. Its last \
-                 failure: {last}",
-                left.as_secs() + 1
+                "`{tool}` keeps failing and is paused for {} s, so this call did not run{}",
+                left.as_secs() + 1,
+                last.unwrap_or_default(),
             ))
         })
     }

@@ -87,6 +87,16 @@ fn a_tool_that_keeps_failing_is_paused() {
 }
 
 #[test]
+fn a_paused_tool_quotes_a_failure_only_if_it_is_not_about_one_call() {
+    let paused = |script| {
+        let [.., last] = Rig::new().run(job(script, json!({"retries": 0})), jobs(6)).results::<6>();
+        last
+    };
+    assert_error(&paused("echo no database; exit 75"), "no database");
+    assert!(!paused("echo customer $0 is locked; exit 75").contains("customer"));
+}
+
+#[test]
 fn a_concurrency_limit_holds_across_agents() {
     let rig = Rig::new();
     let script = "echo in >> log; sleep 0.1; echo out >> log";
