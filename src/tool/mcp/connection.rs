@@ -53,7 +53,7 @@ pub struct Connection {
 }
 
 struct ServerProcess {
-    group: Mutex<Group>,
+    group: Arc<Mutex<Group>>,
     stderr: Arc<Mutex<Capture>>,
     ended: CancellationToken,
     _watcher: AbortOnDropHandle<()>,
@@ -150,7 +150,7 @@ impl Connection {
         }
     }
 
-    /// Its own children may keep a dead server's output open.
+    /// A child that left its group may keep a dead server's output open.
     async fn death(&self) {
         let Some(process) = &self.process else { return std::future::pending().await };
         process.ended.cancelled().await;
@@ -168,7 +168,8 @@ impl Drop for Request<'_> {
 impl ServerProcess {
     /// Keeps reading standard error, since a server blocks once that pipe is full.
     fn watch(mut child: Child) -> Self {
-        let group = Mutex::new(Group::of(&child));
+        let group = Arc::new(Mutex::new(Group::of(&child)));
+        let survivors = Arc::downgrade(&group);
         let stderr = Arc::new(Mutex::new(Capture::new(KEPT_STDERR_BYTES)));
         let ended = CancellationToken::new();
         let (capture, signal, stream) = (stderr.clone(), ended.clone(), child.stderr.take());
@@ -180,6 +181,10 @@ impl ServerProcess {
         };
         let wait = async move {
             let _ = child.wait().await;
+            // By the next call, the group's id could be another process's.
+            if let Some(group) = survivors.upgrade() {
+                group.lock().end();
+            }
             signal.cancel();
         };
         let watcher = tokio::spawn(async {

@@ -69,6 +69,18 @@ fn a_server_that_dies_hangs_or_floods_is_named_and_serves_the_next_call() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn what_a_server_started_ends_when_the_server_dies() {
+    let mut flow = shop(&["shop.*"]);
+    let is_gone = "while grep -qs '^State:.[^Z]' /proc/$(cat orphan)/status; do sleep 0.01; done";
+    flow["steps"] = json!({
+        "crash": {"agent": "main", "prompt": "Look."},
+        "after": {"needs": "crash", "run": is_gone, "timeout": "1m"},
+    });
+    Rig::new().run(flow, [use_shop("crash")]).exited(0);
+}
+
+#[test]
 fn a_server_that_cannot_start_fails_only_the_agents_that_need_it() {
     for (habit, limit, words) in
         [("mute", "1s", "connect_timeout"), ("broken", "60s", "no database")]

@@ -25,7 +25,7 @@ while IFS= read -r line; do
     *'"orders.get"'*) yes chatter | head -n 50000 >&2 && text "shipped${TOKEN-}${MODEL_KEY-}" ;;
     *'"delete"'*) text "the order is locked" true ;;
     *'"photo"'*) answer '{"content":[{"type":"image","mimeType":"image/png","data":"iVBORw0KGgo="}]}' ;;
-    *'"crash"'*) echo "out of memory" >&2 && exit 1 ;;
+    *'"crash"'*) sleep 600 & echo $! >orphan && echo "out of memory" >&2 && exit 1 ;;
     *'"hang"'*) sleep 600 ;;
     *'"flood"'*) text "$(head -c 17000000 /dev/zero | tr '\0' x)" ;;
     *) printf '{"jsonrpc":"2.0","id":%s,"error":{"code":-32601,"message":"Method not found"}}\n' "$id" ;;
