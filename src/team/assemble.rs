@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     model::{KEY_VARIABLES, Model},
-    tool::{Bench, KitRequest, Tool, Workshop},
+    tool::{Bench, Kit, KitRequest, Tool, Workshop},
     types::{Error, Result},
     workflow::{Action, AgentDef, Definition, Environment, Judge, Schedule},
 };
@@ -188,7 +188,7 @@ impl<'a> Assembly<'a> {
             environment: self.setup.environment,
         })?;
         let (instructions, settings) = (agent.instructions.clone(), agent.settings.clone());
-        let condensers = self.condensers(agent)?;
+        let condensers = self.condensers(agent, &kit)?;
         Ok(Role { name: name.into(), instructions, model, summariser, condensers, kit, settings })
     }
 
@@ -198,13 +198,13 @@ impl<'a> Assembly<'a> {
         Ok((!delegates.is_empty()).then(|| Arc::new(Delegate::new(&delegates)) as Arc<dyn Tool>))
     }
 
-    fn condensers(&mut self, agent: &AgentDef) -> Result<HashMap<String, Model>> {
+    fn condensers(&mut self, agent: &AgentDef, kit: &Kit) -> Result<HashMap<String, Model>> {
         let server = |name: &str| name.split_once('.').map(|(server, _)| server.to_string());
         let may_use = |tool: &String| {
             let is_listed = |listed: &String| {
                 listed == tool || server(tool).is_some_and(|it| Some(it) == server(listed))
             };
-            agent.tools.iter().any(is_listed) || !agent.skills.is_empty()
+            agent.tools.iter().any(is_listed) || !agent.skills.is_empty() || kit.is_given(tool)
         };
         let tools = self.definition.tools.iter().filter(|(name, _)| may_use(name));
         let names = tools.filter_map(|(_, tool)| tool.summarize.clone());

@@ -55,7 +55,7 @@ impl Catalog {
             given.push(Arc::new(Equipped::new(tool.clone(), &ToolDef::default())?));
             search = Some(tool);
         }
-        if tools.values().chain(&given).any(|tool| tool.tool().may_run_long()) {
+        if tools.values().chain(&given).any(|tool| tool.may_be_shortened()) {
             given.extend(pager);
         }
         for tool in given {

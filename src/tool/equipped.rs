@@ -82,6 +82,11 @@ impl Equipped {
         self.tool.approval_caveat()
     }
 
+    /// Whether the model may be shown less than a whole result.
+    pub fn may_be_shortened(&self) -> bool {
+        self.tool.may_run_long() || self.def.summarize.is_some()
+    }
+
     /// Checks `arguments` against the tool's schema.
     pub fn conform(&self, arguments: Value) -> Result<Value, String> {
         let bad = |why| format!("bad arguments for `{}`: {why}", self.name());

@@ -94,6 +94,11 @@ impl Kit {
         self.catalog.get().ok_or("the agent's tools are not connected")?.resolve(name, arguments)
     }
 
+    /// Whether `tool` came with the agent's settings.
+    pub fn is_given(&self, tool: &str) -> bool {
+        self.parts.given.iter().any(|given| given.name() == tool)
+    }
+
     pub fn saves_memories(&self) -> bool {
         self.parts.memory.is_some()
     }

@@ -197,7 +197,7 @@ impl Call {
         let scope = self.scope().child(format!("summary.{}", self.number));
         let summary = errand.run(&self.run, &scope).boxed().await;
         self.run.treasury.close(&scope);
-        result.condensed = summary?.ok().map(Into::into);
+        result.condensed = summary?.ok().map(Into::into).or(result.condensed);
         Ok(result)
     }
 

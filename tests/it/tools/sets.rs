@@ -66,3 +66,21 @@ fn an_agent_that_plans_is_asked_to_and_can_revise_its_plan() {
     assert!(ran.system().contains("plan"));
     assert_eq!(ran.offered(), ["todo"]);
 }
+
+#[test]
+fn a_built_in_is_summarised_whether_it_is_listed_or_given_and_can_be_read_whole() {
+    let (rig, long) = (Rig::new(), "word ".repeat(1_000));
+    rig.write("long", &long);
+    for (agent, (tool, arguments)) in [
+        (json!({"tools": ["read_file"]}), call("read_file", json!({"path": "long"}))),
+        (json!({"planning": true}), call("todo", json!({"todos": [{"content": long}]}))),
+    ] {
+        let flow = json!({"agents": {"main": agent}, "tools": {&tool: {"summarize": "default"}}});
+        let ran = rig.run_with(flow, move |request| {
+            let is_first = request.turn() == 0 && !request.tools.is_empty();
+            Vec::from_iter(is_first.then(|| (tool.clone(), arguments.clone())))
+        });
+        let [summary] = ran.results();
+        assert!(summary.starts_with("done") && ran.offered().contains(&"read_result"), "{summary}");
+    }
+}
