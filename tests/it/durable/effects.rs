@@ -195,6 +195,29 @@ fn a_killed_call_whose_key_has_since_gone_to_another_run_is_not_repeated() {
 }
 
 #[test]
+fn a_removal_from_memory_that_runs_again_takes_no_second_entry() {
+    let add = |content: &str| Answer::call("memory", json!({"action": "add", "content": content}));
+    let remove = Answer::call("memory", json!({"action": "remove", "old_text": "Likes tea"}));
+    let replies = [add("Likes tea"), add("Likes tea with milk"), remove, Answer::text("Done.")];
+    let stage = Stage::with(Provider::by_turn(replies), json!({}));
+    stage.write_flow(json!({
+        "agents": {"clerk": {"memory": true}},
+        "steps": {"work": {"agent": "clerk", "prompt": "Note."}},
+    }));
+    stage.json(&["run", "flow.yaml", "--run-id", "r"], 0);
+    // As if it was killed between changing the memory and journalling that.
+    let forget = "DELETE FROM entries
+        WHERE seq >= (SELECT max(seq) FROM entries WHERE records LIKE '%call_ended%')";
+    let store = rusqlite::Connection::open(stage.project.home().join("petasos.db")).unwrap();
+    store.execute_batch(forget).unwrap();
+
+    stage.json(&["resume", "r"], 0);
+
+    assert_eq!(stage.provider.requests()[4].last(), "Removed.");
+    assert_eq!(stage.json(&["memory", "list"], 0)[0]["text"], "Likes tea with milk");
+}
+
+#[test]
 fn the_time_that_a_killed_run_had_worked_stays_spent() {
     let stage = Stage::new(json!({"effect": "idempotent"}));
     let run = stage.start_held(&["run", "flow.yaml", "--run-id", "r", "--max-time", "10s"]);

@@ -59,23 +59,6 @@ fn agents_that_save_at_once_lose_nothing() {
 }
 
 #[test]
-fn a_removal_that_runs_again_after_a_crash_takes_no_second_entry() {
-    let mut rig = Rig::new();
-    let remove = call("memory", json!({"action": "remove", "old_text": "Likes tea"}));
-    let calls = [add("Likes tea"), add("Likes tea with milk"), remove];
-    rig.flags = &["--run-id", "r"];
-    rig.run(about("ann", "Hello."), calls.clone()).exited(0);
-    // As if it was killed between changing the memory and journalling that.
-    let forget = "DELETE FROM entries
-        WHERE seq >= (SELECT max(seq) FROM entries WHERE records LIKE '%call_ended%')";
-    rusqlite::Connection::open(rig.home.join("petasos.db")).unwrap().execute_batch(forget).unwrap();
-
-    let [.., removed] = rig.run(about("ann", "Hello."), calls).results::<3>();
-
-    assert_eq!((removed.as_str(), listed(&rig).len()), ("Removed.", 1));
-}
-
-#[test]
 fn an_agent_searches_the_past_conversations_of_its_scope() {
     let rig = Rig::new();
     rig.run(about("ann", "My parcel is number 4711."), []).exited(0);
