@@ -128,7 +128,7 @@ impl Job {
     }
 
     /// Names the run. The same id again continues that run, or returns its stored outcome; with
-    /// other inputs it is an error. Without one, the id is random.
+    /// other inputs or another history it is an error. Without one, the id is random.
     pub fn id(self, id: impl Into<String>) -> Self {
         Self { id: Some(id.into()), ..self }
     }

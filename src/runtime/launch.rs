@@ -47,7 +47,11 @@ impl Runtime {
             (Some(mut start), wanted) => {
                 // A batch compares its rows itself, and lets their workflow be renamed or extended.
                 let wanted = wanted.filter(|it| it.group.is_none() || it.group != start.group);
-                wanted.map_or(Ok(()), |wanted| check_is_same(&id, &start, &wanted))?;
+                if let Some(difference) = wanted.and_then(|wanted| difference(&start, &wanted)) {
+                    return Err(Error::invalid(format!(
+                        "run {id} already exists, {difference}. Give this one an id of its own"
+                    )));
+                }
                 let limits = job.budget.0.or(progress.limits);
                 if is_settled(&progress, &limits, job.footing) {
                     return self.stored(id, claim, progress).await;
@@ -186,20 +190,20 @@ fn is_settled(progress: &Progress, limits: &Limits, footing: Footing) -> bool {
     })
 }
 
-pub(super) fn check_is_same(id: &RunId, stored: &Start, wanted: &Start) -> Result<()> {
-    let difference = if stored.name != wanted.name || stored.turn.is_some() != wanted.turn.is_some()
-    {
+/// How the run that exists differs from the one that is wanted, if it does.
+pub(super) fn difference(stored: &Start, wanted: &Start) -> Option<String> {
+    let history = |start: &Start| start.turn.as_ref().and_then(|turn| turn.history.clone());
+    Some(if stored.name != wanted.name || stored.turn.is_some() != wanted.turn.is_some() {
         format!("as a run of `{}`", stored.name)
     } else if stored.inputs != wanted.inputs {
         "with other inputs".into()
+    } else if history(stored) != history(wanted) {
+        "with other earlier messages".into()
     } else if stored.turn != wanted.turn {
         "with another prompt or agent".into()
     } else if stored.session != wanted.session {
         "in another session".into()
     } else {
-        return Ok(());
-    };
-    Err(Error::invalid(format!(
-        "run {id} already exists, {difference}. Give this one an id of its own"
-    )))
+        return None;
+    })
 }

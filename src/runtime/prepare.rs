@@ -2,16 +2,16 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
-use super::{Job, Runtime, Workflow, job::Subject};
+use super::{Job, Message, Runtime, Workflow, job::Subject};
 use crate::{
     actors::{Earlier, Work},
     agent::settle,
     store::Space,
     team::{Needs, PLAIN, Team},
     tool::Equipped,
-    types::{Error, Limits, Origin, Result, RunId, Start, Turn, User},
+    types::{Error, Limits, Origin, Result, RunId, Start, Turn, User, digest},
     workflow::{Definition, Shape, Snapshot, ToolDef, Variables},
 };
 
@@ -27,7 +27,8 @@ impl Job {
             if prompt.trim().is_empty() {
                 return Err(Error::invalid("the prompt is empty"));
             }
-            Ok(Some(Turn { agent: agent.map(String::from), prompt: prompt.into() }))
+            let history = (!self.history.is_empty()).then(|| digest_of(&self.history));
+            Ok(Some(Turn { agent: agent.map(String::from), prompt: prompt.into(), history }))
         };
         let from = |workflow: &Workflow| {
             (workflow.name().to_string(), Origin::Workflow(workflow.snapshot().1.clone()))
@@ -201,6 +202,11 @@ impl Runtime {
             (_, None) => Ok(Work::Steps(team)),
         }
     }
+}
+
+/// Of what the messages say, however a program has stored them meanwhile.
+fn digest_of(history: &[Message]) -> String {
+    digest(history.iter().map(|it| json!([it.role() as u8, it.text(), it.calls()]).to_string()))
 }
 
 fn turn_work(job: &Job, team: Arc<Team>, turn: &Turn, inputs: &Map<String, Value>) -> Result<Work> {

@@ -9,7 +9,7 @@ use std::{
 
 use super::{
     Events, Job, Message, Outcome, Run, Runtime, Subject, Workflow,
-    launch::{Audience, Cleared, check_is_same},
+    launch::{Audience, Cleared, difference},
 };
 use crate::{
     store::{Claim, Journal, Listing, Progress, Store, inbox},
@@ -56,7 +56,12 @@ impl Runtime {
                 let mut inputs = stored.inputs.clone();
                 inputs.extend(start.inputs.into_iter().filter(|it| job.inputs.contains_key(&it.0)));
                 let wanted = Start { name: name.into(), inputs, ..start };
-                return check_is_same(id, &stored, &wanted).map_err(Error::conflict);
+                return difference(&stored, &wanted).map_or(Ok(()), |difference| {
+                    Err(Error::conflict(format!(
+                        "this idempotency key already began run {id}, {difference}. Give this \
+                         request a key of its own"
+                    )))
+                });
             }
             match self.store().claim(id).await? {
                 Some(claim) if claim.entries.is_empty() => break claim,

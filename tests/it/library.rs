@@ -46,6 +46,8 @@ async fn a_history_that_one_run_returns_is_continued_by_the_next() {
     let texts: Vec<_> = second.messages().iter().map(Message::text).collect();
     assert_eq!(texts, ["One?", "Answer 0.", "Two?", "Answer 1."]);
     assert_eq!((second.run_id(), second.messages()[3].role()), ("task-2", Role::Assistant));
+    let other = agent.task("Two?").history([Message::user("Three?")]).id("task-2");
+    assert_eq!(runtime.run(other).await.unwrap_err().kind(), ErrorKind::Invalid);
 }
 
 #[tokio::test]

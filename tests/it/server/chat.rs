@@ -97,6 +97,25 @@ async fn a_turn_that_waits_says_so_and_its_key_later_gets_the_answer() {
 }
 
 #[tokio::test]
+async fn a_key_with_other_earlier_messages_is_another_request() {
+    let (project, provider) = (Project::new(), echoing(&Gate::opened()));
+    let served = Served::start(&project, &desk(&provider));
+    let after = |earlier: &str| {
+        let messages = json!([
+            {"role": "user", "content": earlier},
+            {"role": "assistant", "content": "Sure?"},
+            {"role": "user", "content": "Yes."},
+        ]);
+        let request = asking(&served, "desk/plain", json!({"messages": messages}));
+        send(request.header("idempotency-key", "k"))
+    };
+    assert_eq!((after("Keep it.").await.0, after("Keep it.").await.0), (200, 200));
+    let (status, refusal) = after("Send it back.").await;
+    assert!(status == 409 && refusal.to_string().contains("earlier messages"), "{refusal}");
+    assert_eq!(provider.requests().len(), 1);
+}
+
+#[tokio::test]
 async fn a_client_that_hangs_up_cancels_its_turn() {
     let (project, gate) = (Project::new(), Gate::default());
     let provider = echoing(&gate);
