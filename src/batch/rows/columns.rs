@@ -52,8 +52,7 @@ impl Columns {
 
     pub fn of_header(header: &Row, wanted: &[Wanted]) -> Self {
         let mut columns = Self::new(wanted);
-        let width = header.cells.iter().rposition(|cell| !cell.is_blank()).map_or(0, |at| at + 1);
-        header.cells[..width].iter().for_each(|cell| columns.push(cell.shown().trim()));
+        header.cells[..header.width()].iter().for_each(|cell| columns.push(cell.shown().trim()));
         columns
     }
 

@@ -31,7 +31,7 @@ pub fn read(text: &Text, wanted: &[Wanted], take: Take<'_>) -> Result<Table, Hal
     let mut rows = Rows::new(text.reader()?, dialect);
     let header = rows.find(|row| !row.as_ref().is_ok_and(|row| row.line < header_line));
     let Some(header) = header.transpose()? else { return refuse("the file has no header") };
-    let width = header.cells.len();
+    let width = header.width();
     let rows = rows.map(|row| Ok(check_width(row?, width)));
     let table = read_body(&header, rows, wanted, take, "line")?;
     Ok(Table { has_semicolons: dialect.separator == b';', ..table })
@@ -59,11 +59,11 @@ fn sniff(sample: &[u8], wanted: &[Wanted]) -> (Dialect, u64) {
 }
 
 fn check_width(mut row: Row, width: usize) -> Row {
-    if row.flaw.is_none() && !row.cells.iter().skip(width).all(Cell::is_blank) {
+    if row.flaw.is_none() && row.width() > width {
         row.flaw = Some(format!(
             "the row has {} cells, and the header has {width}. Put quotes around a cell that holds \
-             the separator",
-            row.cells.len()
+             the separator, or give the column a name",
+            row.width()
         ));
     }
     row

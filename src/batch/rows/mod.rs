@@ -151,6 +151,11 @@ impl Row {
         Self { line, cells: Vec::new(), flaw: Some(flaw.into()) }
     }
 
+    /// How many cells it has, without the blank ones at its end.
+    fn width(&self) -> usize {
+        self.cells.iter().rposition(|cell| !cell.is_blank()).map_or(0, |at| at + 1)
+    }
+
     fn is_blank(&self) -> bool {
         self.flaw.is_none() && self.cells.iter().all(Cell::is_blank)
     }

@@ -86,10 +86,12 @@ fn a_cell_that_merely_begins_with_a_quotation_keeps_its_quotes() {
 
 #[test]
 fn a_row_with_too_many_or_too_few_cells_fails_alone() {
-    let rows = texts("a.csv", "id,text\n1,a,b\n2\n3,c,,\n").unwrap();
-    assert!(rows[0].as_str().unwrap().contains("3 cells"));
-    assert!(rows[1].as_str().unwrap().contains("`text` is missing"));
-    assert_eq!(rows[2], json!({"id": "3", "text": "c"}));
+    for header in ["id,text", "id,text,", "id,text, ,"] {
+        let rows = texts("a.csv", format!("{header}\n1,a,b\n2\n3,c,,\n")).unwrap();
+        assert!(rows[0].as_str().unwrap().contains("3 cells"));
+        assert!(rows[1].as_str().unwrap().contains("`text` is missing"));
+        assert_eq!(rows[2], json!({"id": "3", "text": "c"}));
+    }
 }
 
 #[test]
