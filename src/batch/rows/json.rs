@@ -6,18 +6,23 @@ use std::{
     io::{self, BufRead, Read},
 };
 
-use serde::de::{self, Deserializer, SeqAccess, Visitor};
+use serde::de::{self, Deserialize, Deserializer, IgnoredAny, SeqAccess, Visitor};
 use serde_json::{Value, value::RawValue};
 
-use super::{Cell, Columns, Halt, MAX_ROW_BYTES, Row, TOO_LARGE, Table, Take, Wanted, refuse};
+use super::{
+    Cell, Columns, Halt, MAX_ROW_BYTES, Row, TOO_LARGE, Table, Take, Text, Wanted, refuse,
+};
 use crate::workflow::is_too_deep;
 
-pub fn read_lines(
-    mut text: impl BufRead,
-    wanted: &[Wanted],
-    take: Take<'_>,
-) -> Result<Table, Halt> {
-    let mut objects = Objects::new(wanted, take, "line");
+const FORMS: &str = "Write one object on each line, or one array of objects";
+const UNWRAP: &str = "If the rows are a list inside an object, take it out, as `jq .rows` does";
+
+pub fn read_lines(text: &Text, wanted: &[Wanted], take: Take<'_>) -> Result<Table, Halt> {
+    // Some of its lines may be objects by themselves, and would pass for rows.
+    if first_value_spans_lines(text)? {
+        return refuse(format!("its first object takes several lines. {FORMS}. {UNWRAP}"));
+    }
+    let (mut text, mut objects) = (text.reader()?, Objects::new(wanted, take, "line"));
     let (mut number, mut line) = (0, Vec::new());
     while next_line(&mut text, &mut line)? {
         number += 1;
@@ -41,6 +46,15 @@ pub fn read_array(text: impl BufRead, wanted: &[Wanted], take: Take<'_>) -> Resu
         (Err(why), None) => refuse(format!("this cannot be read as one JSON array: {why}")),
         (Ok(()), None) => objects.finish(),
     }
+}
+
+fn first_value_spans_lines(text: &Text) -> io::Result<bool> {
+    let (mut lines, mut line) = (text.reader()?, Vec::new());
+    while next_line(&mut lines, &mut line)? && line.trim_ascii().is_empty() {}
+    let is_unfinished = line.len() <= MAX_ROW_BYTES
+        && serde_json::from_slice::<IgnoredAny>(&line).is_err_and(|why| why.is_eof());
+    let mut whole = serde_json::Deserializer::from_reader(text.reader()?);
+    Ok(is_unfinished && IgnoredAny::deserialize(&mut whole).is_ok())
 }
 
 /// Reads a line with any ending, of which it keeps little more than the limit.
@@ -68,12 +82,13 @@ struct Objects<'a> {
     take: Take<'a>,
     first_flaw: Option<String>,
     has_sound_row: bool,
+    has_inner_rows: bool,
 }
 
 impl<'a> Objects<'a> {
     fn new(wanted: &[Wanted], take: Take<'a>, unit: &'static str) -> Self {
         let table = Table::new(Columns::new(wanted), unit);
-        Self { table, take, first_flaw: None, has_sound_row: false }
+        Self { table, take, first_flaw: None, has_sound_row: false, has_inner_rows: false }
     }
 
     fn add(&mut self, line: u64, json: &[u8]) -> Result<(), Halt> {
@@ -87,6 +102,7 @@ impl<'a> Objects<'a> {
             Ok(object) => object,
             Err(flaw) => return self.pass(Row::flawed(line, flaw)),
         };
+        self.has_inner_rows |= object.values().any(|value| value[0].is_object());
         let mut cells = Vec::new();
         for (key, value) in object {
             let Some(at) = self.table.columns.position_of_key(&key) else { continue };
@@ -113,11 +129,12 @@ impl<'a> Objects<'a> {
 
     fn finish(self) -> Result<Table, Halt> {
         match (self.has_sound_row, self.first_flaw) {
-            (true, _) => self.table.columns.check_none_is_missing().map(|()| self.table),
+            (true, _) => match self.table.columns.check_none_is_missing() {
+                Err(missing) if self.has_inner_rows => refuse(format!("{missing}. {UNWRAP}")),
+                checked => checked.map(|()| self.table),
+            },
             (false, None) => Ok(self.table),
-            (false, Some(flaw)) => {
-                refuse(format!("{flaw}. Write one object on each line, or one array of objects"))
-            }
+            (false, Some(flaw)) => refuse(format!("{flaw}. {FORMS}")),
         }
     }
 }

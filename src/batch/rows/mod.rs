@@ -107,7 +107,7 @@ fn read_any(path: &Path, wanted: &[Wanted], take: Take<'_>) -> Result<Table, Hal
         ("csv" | "tsv" | "tab", _) => delimited::read(&text, wanted, take)?,
         (_, Some(b'[')) => json::read_array(text.reader()?, wanted, take)?,
         ("json" | "jsonl" | "ndjson", _) | (_, Some(b'{')) => {
-            json::read_lines(text.reader()?, wanted, take)?
+            json::read_lines(&text, wanted, take)?
         }
         _ => delimited::read(&text, wanted, take)?,
     };

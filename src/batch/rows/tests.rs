@@ -140,6 +140,18 @@ fn neither_a_title_nor_a_row_of_data_is_taken_for_the_header() {
 }
 
 #[test]
+fn rows_inside_an_object_are_refused_with_a_way_to_take_them_out() {
+    let row = json!({"id": "1", "text": "a"});
+    let wrapped = json!({"rows": [row]});
+    let by_hand = format!("\n{{\"rows\": [\n{row},\n{row}\n]}}");
+    for table in [format!("{wrapped}"), format!("{wrapped:#}"), by_hand] {
+        assert!(texts("a.json", &table).unwrap_err().contains("jq .rows"), "{table}");
+    }
+    let first_is_cut = format!("{{\"id\":\n{row}\n{row}\n");
+    assert_eq!(texts("a.jsonl", first_is_cut).unwrap()[1..], [row.clone(), row]);
+}
+
+#[test]
 fn an_id_too_long_for_a_number_keeps_its_digits() {
     let rows = texts("a.jsonl", r#"{"id": 12345678901234567890123, "text": "a"}"#).unwrap();
     assert_eq!(rows[0]["id"], "12345678901234567890123");
