@@ -66,6 +66,11 @@ impl Columns {
         cells.find(|cell| **cell != Cell::Absent).unwrap_or(&Cell::Absent)
     }
 
+    /// The position of the likeliest column for each wanted one.
+    pub(super) fn in_use(&self) -> Vec<usize> {
+        self.found.iter().filter_map(|(_, found)| Some(found.first()?.1)).collect()
+    }
+
     /// The position of a JSON row's key, which is added if it is new.
     pub(super) fn position_of_key(&mut self, key: &str) -> Option<usize> {
         self.names.iter().position(|name| name == key).or_else(|| {

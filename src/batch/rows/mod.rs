@@ -5,6 +5,7 @@
 
 mod columns;
 mod delimited;
+mod gaps;
 mod inputs;
 mod json;
 mod numbers;

@@ -168,6 +168,19 @@ fn a_workbook_gives_its_cells_as_excel_shows_them() {
     assert_eq!(rows.len(), 3);
 }
 
+#[test]
+fn a_merged_cell_or_a_formula_without_a_value_is_not_taken_for_empty() {
+    let rows = texts("a.xlsx", include_bytes!("../../../tests/it/batch/gaps.xlsx")).unwrap();
+    let gist = |row: &Value| row.get("text").unwrap_or(row).as_str().unwrap().to_owned();
+    let gists: Vec<String> = rows.iter().map(gist).collect();
+    let [saved, empty, unsaved, first, below, beside, tall] = &gists[..] else {
+        panic!("{rows:?}")
+    };
+    assert_eq!([saved, empty, first, tall], ["a!", "", "both", "tall"]);
+    assert!(unsaved.contains("`text` is a formula"), "{unsaved}");
+    assert!(below.contains("`text` is merged") && beside == below, "{below}");
+}
+
 proptest! {
     #![proptest_config(config())]
 

@@ -6,8 +6,9 @@ use calamine::{DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx, Xl
 use serde_json::Value;
 
 use super::{
-    Cell, Halt, MAX_ROW_BYTES, Row, TOO_LARGE, Table, Take, Wanted,
+    Cell, Columns, Halt, MAX_ROW_BYTES, Row, TOO_LARGE, Table, Take, Wanted,
     columns::{MOST_TITLE_ROWS, find_header, read_body},
+    gaps::Gaps,
     refuse,
 };
 
@@ -18,7 +19,7 @@ const FIRST_INEXACT: f64 = 1e15;
 /// The day after 31 December 9999.
 const FIRST_DAY_BEYOND: f64 = 2_958_466.0;
 
-type Workbook = Xlsx<BufReader<File>>;
+pub type Workbook = Xlsx<BufReader<File>>;
 
 pub fn read(file: File, wanted: &[Wanted], take: Take<'_>) -> Result<Table, Halt> {
     let mut book = Workbook::new(BufReader::new(file)).map_err(damaged)?;
@@ -27,28 +28,35 @@ pub fn read(file: File, wanted: &[Wanted], take: Take<'_>) -> Result<Table, Halt
         sheets.filter(|it| it.typ == SheetType::WorkSheet && it.visible == SheetVisible::Visible);
     let mut candidates = Vec::new();
     for name in sheets.map(|sheet| sheet.name.clone()).collect::<Vec<_>>() {
-        let top = rows(&mut book, &name)?.take(MOST_TITLE_ROWS + 1);
-        let header = find_header(&top.collect::<Result<Vec<_>, _>>()?, wanted);
-        candidates.extend(header.map(|(fit, at)| (fit, at, name)));
+        let top = rows(&mut book, &name)?.filter(is_filled).take(MOST_TITLE_ROWS + 1);
+        let mut top = top.collect::<Result<Vec<_>, _>>()?;
+        let header = find_header(&top, wanted);
+        candidates.extend(header.map(|(fit, at)| (fit, top.swap_remove(at), name)));
     }
     candidates.sort_by_key(|(fit, ..)| Reverse(*fit));
-    let Some((fit, at, name)) = candidates.first() else { return refuse("the workbook is empty") };
-    let mut rows = rows(&mut book, name)?;
-    let header = rows.nth(*at).transpose()?.unwrap_or_default();
-    let rows = rows.map(|row| {
+    let Some((fit, header, name)) = candidates.first() else {
+        return refuse("the workbook is empty");
+    };
+    let in_use = Columns::of_header(header, wanted).in_use();
+    let gaps = Gaps::find(&mut book, name, in_use).map_err(damaged)?;
+    let is_above = |row: &Result<Row, Halt>| row.as_ref().is_ok_and(|it| it.line <= header.line);
+    let body = rows(&mut book, name)?.skip_while(is_above).map(|row| {
         let mut row = row?;
         row.cells.resize(header.cells.len(), blank());
+        gaps.mark(&mut row);
         Ok(row)
     });
-    let rows = rows.filter(|row| !row.as_ref().is_ok_and(Row::is_blank));
-    let mut table = read_body(&header, rows, wanted, take, "sheet row")?;
+    let mut table = read_body(header, body.filter(is_filled), wanted, take, "sheet row")?;
     if let Some((.., other)) = candidates.get(1).filter(|(other, ..)| other == fit) {
         table.notes.push(format!("only the sheet `{name}` was read, though `{other}` fits too"));
     }
     Ok(table)
 }
 
-/// The rows that are not blank.
+fn is_filled(row: &Result<Row, Halt>) -> bool {
+    !row.as_ref().is_ok_and(Row::is_blank)
+}
+
 fn rows<'a>(
     book: &'a mut Workbook,
     sheet: &str,
@@ -64,7 +72,7 @@ fn rows<'a>(
         }))
     });
     let mut cells = cells.fuse().peekable();
-    let rows = std::iter::from_fn(move || {
+    Ok(std::iter::from_fn(move || {
         let line = match cells.peek()? {
             Ok((line, ..)) => *line,
             Err(_) => return cells.next()?.err().map(Err),
@@ -82,8 +90,7 @@ fn rows<'a>(
             }
         }
         Some(Ok(row))
-    });
-    Ok(rows.filter(|row| !row.as_ref().is_ok_and(Row::is_blank)))
+    }))
 }
 
 fn cell(data: &DataRef<'_>, format: &str) -> Cell {
