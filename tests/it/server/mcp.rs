@@ -32,6 +32,10 @@ impl Client {
 
     fn ask(&mut self, method: &str, params: Value) -> Value {
         self.tell(json!({"id": fastrand::u32(..), "method": method, "params": params}));
+        self.hear()
+    }
+
+    fn hear(&mut self) -> Value {
         serde_json::from_str(&(&mut self.1).lines().next().unwrap().unwrap()).unwrap()
     }
 
@@ -62,6 +66,17 @@ fn a_workflow_is_a_tool_with_its_inputs_as_the_schema() {
     let (is_error, why) = client.call(json!({"txt": ""}));
     assert!(is_error && why.contains("`text`"), "{why}");
     assert_eq!(client.ask("tools/call", json!({"name": "other"}))["error"]["code"], -32602);
+}
+
+#[test]
+fn a_line_that_is_not_json_gets_a_parse_error_and_the_next_is_served() {
+    let (project, provider) = (Project::new(), echoing(&Gate::opened()));
+    let mut client = Client::start(&project, &desk(&provider));
+    for line in [&b"hello\n"[..], b"\r\n{\"id\": 1,\r\n", b"\"\xff\"\n"] {
+        client.0.stdin.as_mut().unwrap().write_all(line).unwrap();
+        assert_eq!(client.hear()["error"]["code"], -32700);
+    }
+    assert_eq!(client.call(json!({})), (false, "Go.".into()));
 }
 
 #[test]

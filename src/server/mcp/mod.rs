@@ -1,5 +1,7 @@
 //! Workflows as MCP tools, on standard input and output. Each call is a run.
 
+mod stdio;
+
 use indexmap::IndexMap;
 use rmcp::{
     ErrorData, RoleServer, ServerHandler, ServiceExt,
@@ -11,7 +13,6 @@ use rmcp::{
     service::{RequestContext, ServerInitializeError},
 };
 use serde_json::{Map, Value};
-use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::sync::CancellationToken;
 
 use super::Catalog;
@@ -33,21 +34,11 @@ struct Offering {
 pub async fn serve(runtime: Runtime, catalog: Catalog) -> Result<()> {
     let gone = CancellationToken::new();
     let offering = Offering { runtime, tools: tools_of(&catalog)?, catalog, gone: gone.clone() };
-    let streams = (input_that_cancels(gone.clone()), tokio::io::stdout());
-    match offering.serve(streams).await {
+    match offering.serve(stdio::transport(gone)).await {
         Ok(service) => service.waiting().await.map(drop).map_err(Error::failed),
         Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
         Err(why) => Err(Error::failed(format!("the MCP client did not begin properly: {why}"))),
     }
-}
-
-/// Standard input, which cancels `gone` at its end.
-fn input_that_cancels(gone: CancellationToken) -> impl AsyncRead + Unpin {
-    let end = futures_util::stream::poll_fn(move |_| {
-        gone.cancel();
-        std::task::Poll::Ready(None::<std::io::Result<&[u8]>>)
-    });
-    tokio::io::stdin().chain(tokio_util::io::StreamReader::new(end))
 }
 
 fn tools_of(catalog: &Catalog) -> Result<IndexMap<String, Workflow>> {
