@@ -53,6 +53,9 @@ pub struct Summary {
     /// The rows within the limit.
     #[serde(skip)]
     pub chosen: Tally,
+    /// Those of them that count as failed, and that no retry takes up.
+    #[serde(skip)]
+    pub cancelled: u64,
     #[serde(skip)]
     pub notes: Vec<String>,
 }
@@ -152,6 +155,7 @@ impl Summary {
             summary.restate_arms(None, &state);
             if entry.number <= plan.last() {
                 summary.chosen.restate(None, &state);
+                summary.cancelled += u64::from(state.status == Status::Cancelled);
             }
             if state.standing() == Standing::Failed {
                 count_cause(&mut causes, entry.number, &state);
@@ -222,7 +226,7 @@ impl Summary {
 impl Default for Summary {
     fn default() -> Self {
         let (all, workflow, error, cap_usd, failures, tools) = Default::default();
-        let (arms, projected, chosen, notes) = Default::default();
+        let (arms, projected, chosen, cancelled, notes) = Default::default();
         let status = Status::Running;
         Self {
             all,
@@ -235,6 +239,7 @@ impl Default for Summary {
             arms,
             projected,
             chosen,
+            cancelled,
             notes,
         }
     }

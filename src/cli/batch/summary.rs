@@ -71,6 +71,10 @@ fn advise(summary: &Summary, pending: &str) {
             "See what the rows wait for with: petasos {pending}. Then run the same command again"
         ));
     }
+    if summary.cancelled > 0 {
+        let rows = print::count(summary.cancelled, "cancelled row");
+        print::note(format!("The batch will not run its {rows} again, short of a --restart"));
+    }
     match (summary.status, &summary.error) {
         (_, Some(error)) => print::note(format!(
             "error: {error}\nOnce that is mended, the same command continues the batch"
@@ -82,7 +86,7 @@ fn advise(summary: &Summary, pending: &str) {
         (Status::Interrupted, _) => {
             print::note("Interrupted. To resume, run the same command again")
         }
-        (Status::Failed, _) => {
+        (Status::Failed, _) if summary.chosen.failed > summary.cancelled => {
             print::note("Mend what is wrong, then run the same command with --retry-failed");
         }
         _ => {}

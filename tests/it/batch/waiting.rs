@@ -62,3 +62,14 @@ fn restarting_withdraws_what_the_old_rows_waited_for() {
     let pending = rig.project.petasos(&["pending", "--json"]).exits(0).json();
     assert_eq!(pending.as_array().unwrap().len(), 2);
 }
+
+#[test]
+fn a_cancelled_row_stays_so_and_no_retry_is_advised() {
+    let mut rig = Rig::new(1, logs_then_echoes);
+    rig.flow["tools"]["log"]["approve_if"] = json!(true);
+    rig.batch(&[]).exits(3);
+    rig.project.petasos(&["cancel", rig.column("run_id")[0].as_str().unwrap()]).exits(0);
+    let said = rig.batch(&["--retry-failed"]).exits(5).err;
+    assert!(said.contains("1 cancelled row") && !said.contains("--retry-failed"), "{said}");
+    assert_eq!((rig.column("status"), rig.paid()), (vec![json!("cancelled")], 1));
+}

@@ -74,12 +74,13 @@ function adviceView({ run_id, status, batch, is_looked_after }) {
     ["failed", "exhausted"].includes(status) || (["waiting", "interrupted"].includes(status) && !is_looked_after);
   if (!isStuck) return false;
   const lead = { failed: "Once the cause is mended", waiting: "Once all is decided" }[status] ?? "To go on";
-  if (batch)
-    return h(
-      "p",
-      "faint",
-      `${lead}, run its batch's command again${status === "failed" ? " with --retry-failed" : ""}.`,
-    );
+  if (batch) {
+    const flags = {
+      failed: " with --retry-failed",
+      exhausted: " with a larger --max-cost or, if its own budget ran out, a larger budget and --retry-failed",
+    }[status];
+    return h("p", "faint", `${lead}, run its batch's command again${flags ?? ""}.`);
+  }
   const more = status === "exhausted" ? " with a larger budget" : "";
   return h("p", "faint", `${lead}, run `, h("code", {}, `petasos resume ${shellWord(run_id)}`), `${more}.`);
 }
