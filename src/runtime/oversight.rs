@@ -68,13 +68,8 @@ impl Runtime {
     pub async fn runs(&self, limit: usize) -> Result<Vec<RunSummary>> {
         let mut runs = Vec::new();
         for listing in list_runs(&**self.keyed(), Among::Batch(None), "", limit).await? {
-            let Listing { id, name, mut status, started_at, updated_at, mut usage, .. } = listing;
-            // The list hears nothing of a run between its start and its stop, or of a kill.
-            if status == Status::Running {
-                let outcome = self.outcome(id.as_str()).await;
-                (status, usage) =
-                    outcome.map_or((Status::Interrupted, usage), |it| (it.status(), it.usage()));
-            }
+            let Listing { id, name, status, started_at, updated_at, usage, .. } =
+                self.refreshed(listing).await;
             runs.push(RunSummary { run_id: id, name, status, started_at, updated_at, usage });
         }
         Ok(runs)
@@ -167,6 +162,17 @@ impl Runtime {
         memory::forget_pruned(keyed, |run| pruned.contains(run)).await?;
         once::forget_expired(keyed).await?;
         first_error.map_or(Ok(pruned.len()), Err)
+    }
+
+    /// The list hears nothing of a run between its start and its stop, or of a kill.
+    pub(crate) async fn refreshed(&self, listing: Listing) -> Listing {
+        if listing.status != Status::Running {
+            return listing;
+        }
+        match self.outcome(listing.id.as_str()).await {
+            Ok(now) => Listing { status: now.status(), usage: now.usage(), ..listing },
+            Err(_) => Listing { status: Status::Interrupted, ..listing },
+        }
     }
 
     /// All that a run has stored. It is an error if there is nothing.

@@ -66,18 +66,17 @@ pub async fn newest_rows(State(app): Shared, Id(batch): Id) -> Answer<Vec<Listin
     Ok(Json(listed(&app, Among::Batch(Some(&batch)), ROWS_LISTED).await?))
 }
 
-/// The list is a cache, and says `running` of a run whose process was killed.
+/// The server knows how its own runs stand, which saves reading their journals at every poll.
 async fn listed(app: &App, among: Among<'_>, limit: usize) -> Result<Vec<Listing>> {
-    let mut runs = list_runs(&**app.runtime.keyed(), among, "", limit.min(MAX_LISTED)).await?;
-    for run in runs.iter_mut().filter(|run| !run.status.is_finished()) {
-        if app.dispatcher.is_queued(&run.id) {
-            run.status = Status::Pending;
-        } else if app.dispatcher.holds(&run.id) {
-            run.status = Status::Running;
-        } else if run.status == Status::Running && !app.runtime.store().is_claimed(&run.id).await? {
-            let survey = app.runtime.survey(&run.id).await;
-            run.status = survey.map_or(Status::Interrupted, |survey| survey.status());
-        }
+    let mut runs = Vec::new();
+    for run in list_runs(&**app.runtime.keyed(), among, "", limit.min(MAX_LISTED)).await? {
+        runs.push(if run.status.is_finished() || !app.dispatcher.holds(&run.id) {
+            app.runtime.refreshed(run).await
+        } else if app.dispatcher.is_queued(&run.id) {
+            Listing { status: Status::Pending, ..run }
+        } else {
+            Listing { status: Status::Running, ..run }
+        });
     }
     Ok(runs)
 }
