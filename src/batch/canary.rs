@@ -14,7 +14,6 @@ pub struct Canary {
 }
 
 /// `FILE=PERCENT`, as a flag gives it.
-#[cfg(feature = "cli")]
 #[derive(Clone, Debug)]
 pub struct CanaryFlag(std::path::PathBuf, f64);
 
@@ -42,7 +41,6 @@ impl Canary {
     }
 }
 
-#[cfg(feature = "cli")]
 impl CanaryFlag {
     pub fn load(&self) -> Result<Canary> {
         let canary = Canary { workflow: Workflow::load(&self.0)?, percent: self.1 };
@@ -50,7 +48,6 @@ impl CanaryFlag {
     }
 }
 
-#[cfg(feature = "cli")]
 impl std::str::FromStr for CanaryFlag {
     type Err = &'static str;
 

@@ -21,11 +21,7 @@ mod trajectories;
 
 use std::{path::PathBuf, sync::Arc};
 
-#[cfg(feature = "server")]
-pub(crate) use canary::Arm;
-pub(crate) use canary::Canary;
-#[cfg(feature = "cli")]
-pub(crate) use canary::CanaryFlag;
+pub(crate) use canary::{Arm, Canary, CanaryFlag};
 pub use report::BatchReport;
 use tokio_util::sync::CancellationToken;
 

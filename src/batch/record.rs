@@ -1,7 +1,7 @@
 //! What the store keeps of a batch: one record, found by the path of its output, and a state for
 //! each row that has begun. This is a stored format.
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
 use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
@@ -14,7 +14,7 @@ use super::{
 use crate::{
     runtime::Runtime,
     store::{Keyed, Log, Space, Stored, now},
-    types::{Error, ErrorKind, Money, Result, RunId, digest},
+    types::{Error, ErrorKind, Money, Result, RunId, Status, digest},
 };
 
 const BATCHES: Space = Space("batch");
@@ -146,10 +146,7 @@ pub async fn claim(runtime: &Runtime, out: &Path) -> Result<Option<Box<dyn Log>>
 }
 
 /// The batches of a home, the newest first.
-#[cfg(feature = "cli")]
 pub async fn list(runtime: &Runtime) -> Result<Vec<BatchRecord>> {
-    use crate::types::Status;
-
     let mut batches = Vec::new();
     for Stored { value: mut batch, .. } in runtime.keyed().list::<BatchRecord>(BATCHES, "").await? {
         let summary = &mut batch.summary;
@@ -166,7 +163,6 @@ pub async fn list(runtime: &Runtime) -> Result<Vec<BatchRecord>> {
 }
 
 /// The batch that a run is a row of.
-#[cfg(feature = "cli")]
 pub async fn of_row(runtime: &Runtime, run_id: &str) -> Result<Option<BatchRecord>> {
     let Some((id, _)) = run_id.split_once('-') else { return Ok(None) };
     Ok(list(runtime).await?.into_iter().find(|batch| batch.id == id))
@@ -174,8 +170,7 @@ pub async fn of_row(runtime: &Runtime, run_id: &str) -> Result<Option<BatchRecor
 
 /// Deletes the batches whose output is gone, and that stopped more than `older_than` ago. Returns
 /// how many went.
-#[cfg(feature = "cli")]
-pub async fn prune(runtime: &Runtime, older_than: std::time::Duration) -> Result<usize> {
+pub async fn prune(runtime: &Runtime, older_than: Duration) -> Result<usize> {
     let mut pruned = 0;
     for batch in list(runtime).await? {
         let out = Path::new(&batch.out);

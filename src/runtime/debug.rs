@@ -16,7 +16,6 @@ macro_rules! debug_by {
     )*};
 }
 
-#[cfg(feature = "batch")]
 pub(crate) use debug_by;
 
 debug_by! {

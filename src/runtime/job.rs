@@ -54,20 +54,14 @@ pub(crate) enum Footing {
     /// The workflow and the work directory that it began with.
     Original,
     /// The job's own, since it may have begun on another machine. If it has failed, it stays so.
-    #[cfg(feature = "nats")]
     Given,
     /// Likewise, but a failure is tried again.
-    #[cfg(feature = "nats")]
     Retrying,
 }
 
 impl Footing {
     pub(super) fn keeps_failure(self) -> bool {
-        match self {
-            Self::Original => false,
-            #[cfg(feature = "nats")]
-            given => given == Self::Given,
-        }
+        self == Self::Given
     }
 }
 

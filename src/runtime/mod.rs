@@ -34,7 +34,6 @@ use dashmap::DashSet;
 pub use events::Events;
 pub use job::Job;
 pub(crate) use job::Subject;
-#[cfg(feature = "batch")]
 pub(crate) use launch::Audience;
 pub use message::{Message, Role};
 pub use outcome::{Outcome, StepOutcome};
@@ -156,7 +155,6 @@ impl Runtime {
     }
 
     /// Cancelled when the next [`Self::shutdown`] begins.
-    #[cfg(feature = "batch")]
     pub(crate) fn shutdown_signal(&self) -> CancellationToken {
         self.0.shutdown.lock().child_token()
     }
@@ -182,7 +180,6 @@ impl RuntimeBuilder {
     }
 
     /// Keeps the journals in `folder`, and only `config.yaml` in the home.
-    #[cfg(feature = "cli")]
     pub(crate) fn journals_in(self, folder: &Path) -> Result<Self> {
         Ok(Self { store: Some(Arc::new(Sqlite::open(folder)?)), ..self })
     }

@@ -159,7 +159,6 @@ impl Runtime {
     }
 
     /// Refuses a workflow's job if it could not run with any inputs.
-    #[cfg(feature = "batch")]
     pub(crate) fn check(&self, job: &Job) -> Result<()> {
         let Some(workflow) = job.workflow() else { return Ok(()) };
         job.canonical_workdir()?;

@@ -95,7 +95,6 @@ impl Run {
     }
 
     /// Like [`Self::outcome`], but interrupts the run once `stop` is ready.
-    #[cfg(feature = "batch")]
     pub(crate) async fn outcome_or_interrupt(self, stop: impl Future) -> Result<Outcome> {
         let control = self.live.as_ref().map(|live| live.control.clone());
         let mut outcome = std::pin::pin!(self.outcome());

@@ -4,7 +4,6 @@
 //! whatever listens.
 
 pub mod audit;
-#[cfg(feature = "nats")]
 pub mod fleet;
 pub mod models;
 #[cfg(feature = "otel")]

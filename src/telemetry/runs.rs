@@ -102,7 +102,6 @@ pub fn conversation_restarted() {
 }
 
 /// Creates the series whose labels are known before anything runs.
-#[cfg(feature = "cli")]
 pub(super) fn declare_process() {
     let _ = (gauge!(ACTIVE_RUNS), counter!(CONFLICTS));
     let _ = [Guard::Loop, Guard::InvalidCalls, Guard::FailedCalls].map(loop_stops);

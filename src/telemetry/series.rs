@@ -30,8 +30,8 @@ const ITERATIONS: &[f64] = &[1.0, 2.0, 3.0, 5.0, 8.0, 13.0, 20.0, 30.0, 50.0, 90
 const TOKEN_COUNTS: &[f64] = &[100.0, 300.0, 1e3, 3e3, 1e4, 3e4, 1e5, 3e5, 1e6, 3e6, 1e7];
 
 macro_rules! series {
-    ($($(#[$attribute:meta])* $constant:ident: $kind:expr, $name:literal, $help:literal;)*) => {
-        $($(#[$attribute])* pub const $constant: &str = $name;)*
+    ($($constant:ident: $kind:expr, $name:literal, $help:literal;)*) => {
+        $(pub const $constant: &str = $name;)*
         const NAMED: &[Series] = &[$(Series { name: $name, kind: $kind, help: $help }),*];
     };
 }
@@ -70,13 +70,10 @@ series! {
     BREAKER: Gauge, "petasos_breaker_state", "A model's breaker: 0 closed, 1 probing, 2 open.";
     FAILOVERS: Counter, "petasos_failovers_total",
         "Requests that left a model for another, by reason.";
-    #[cfg(feature = "cli")]
     PENDING: Gauge, "petasos_pending_decisions",
         "Decisions that the runs of this home or fleet wait for.";
-    #[cfg(feature = "nats")]
     FLEET_QUEUE: Gauge, "petasos_fleet_queue_rows",
         "Rows that wait in the fleet's queue for a worker.";
-    #[cfg(feature = "nats")]
     FLEET_WORKERS: Gauge, "petasos_fleet_workers", "Live workers in the fleet.";
 }
 
@@ -109,7 +106,6 @@ pub fn wants_zeros() -> bool {
     IS_SCRAPED.load(Ordering::Relaxed)
 }
 
-#[cfg(feature = "cli")]
 pub fn ask_for_zeros() {
     IS_SCRAPED.store(true, Ordering::Relaxed);
 }
