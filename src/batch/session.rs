@@ -18,12 +18,9 @@ use super::{
 };
 use crate::{
     runtime::Runtime,
+    telemetry,
     types::{Error, Money, Result, Status},
 };
-
-const ROWS_GAUGE: &str = "petasos_batch_rows";
-const COST_GAUGE: &str = "petasos_batch_cost_usd";
-const CAP_GAUGE: &str = "petasos_batch_cap_usd";
 
 pub struct Session {
     pub runtime: Runtime,
@@ -68,12 +65,9 @@ impl Session {
     pub async fn publish(&mut self) -> Result<()> {
         let Summary { all, cap_usd, .. } = &self.record.summary;
         for (status, count) in all.by_status() {
-            metrics::gauge!(ROWS_GAUGE, "status" => status).set(count as f64);
+            telemetry::batch::count_rows(status, count);
         }
-        metrics::gauge!(COST_GAUGE).set(all.usage.cost_usd().unwrap_or_default());
-        if let Some(cap) = cap_usd {
-            metrics::gauge!(CAP_GAUGE).set(*cap);
-        }
+        telemetry::batch::count_dollars(all.usage.cost_usd().unwrap_or_default(), *cap_usd);
         if let Some(watcher) = &self.plan.batch.watcher {
             watcher(&BatchReport(self.record.summary.clone()));
         }

@@ -4,6 +4,7 @@
 //! whatever listens.
 
 pub mod audit;
+pub mod batch;
 pub mod fleet;
 pub mod models;
 #[cfg(feature = "otel")]

@@ -56,7 +56,7 @@ impl Prometheus {
 
 fn install_recorder() -> Result<PrometheusHandle> {
     let mut builder = PrometheusBuilder::new();
-    for series in series::all() {
+    for series in series::ALL {
         if let Kind::Histogram(buckets) = series.kind {
             let name = Matcher::Full(series.name.into());
             builder = builder.set_buckets_for_metric(name, buckets).map_err(cannot_record)?;

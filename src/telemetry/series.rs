@@ -32,7 +32,7 @@ const TOKEN_COUNTS: &[f64] = &[100.0, 300.0, 1e3, 3e3, 1e4, 3e4, 1e5, 3e5, 1e6, 
 macro_rules! series {
     ($($constant:ident: $kind:expr, $name:literal, $help:literal;)*) => {
         $(pub const $constant: &str = $name;)*
-        const NAMED: &[Series] = &[$(Series { name: $name, kind: $kind, help: $help }),*];
+        pub const ALL: &[Series] = &[$(Series { name: $name, kind: $kind, help: $help }),*];
     };
 }
 
@@ -72,26 +72,19 @@ series! {
         "Requests that left a model for another, by reason.";
     PENDING: Gauge, "petasos_pending_decisions",
         "Decisions that the runs of this home or fleet wait for.";
+    BATCH_ROWS: Gauge, "petasos_batch_rows", "Rows of the batch, by status.";
+    BATCH_COST: Gauge, "petasos_batch_cost_usd", "Dollars that the batch has spent, across restarts.";
+    BATCH_CAP: Gauge, "petasos_batch_cap_usd", "The batch's cap in dollars, if it has one.";
     FLEET_QUEUE: Gauge, "petasos_fleet_queue_rows",
         "Rows that wait in the fleet's queue for a worker.";
     FLEET_WORKERS: Gauge, "petasos_fleet_workers", "Live workers in the fleet.";
 }
 
-const OF_BATCHES: &[Series] = &[
-    gauge("petasos_batch_rows", "Rows of the batch, by status."),
-    gauge("petasos_batch_cost_usd", "Dollars that the batch has spent, across restarts."),
-    gauge("petasos_batch_cap_usd", "The batch's cap in dollars, if it has one."),
-];
-
 static IS_SCRAPED: AtomicBool = AtomicBool::new(false);
-
-pub fn all() -> impl Iterator<Item = &'static Series> {
-    NAMED.iter().chain(OF_BATCHES)
-}
 
 /// Gives the installed recorder, if there is one, the help text of every metric.
 pub fn describe() {
-    for Series { name, kind, help } in all().copied() {
+    for Series { name, kind, help } in ALL.iter().copied() {
         match kind {
             Counter => describe_counter!(name, help),
             Gauge => describe_gauge!(name, help),
@@ -108,8 +101,4 @@ pub fn wants_zeros() -> bool {
 
 pub fn ask_for_zeros() {
     IS_SCRAPED.store(true, Ordering::Relaxed);
-}
-
-const fn gauge(name: &'static str, help: &'static str) -> Series {
-    Series { name, kind: Gauge, help }
 }
