@@ -5,9 +5,10 @@ use rustyline::{DefaultEditor, error::ReadlineError};
 
 use super::{
     exit::Exit,
+    flags::{PartnerArgs, TermsArgs},
     print,
     progress::{Detail, Progress, Watcher},
-    run::{PartnerArgs, TermsArgs, explain, follow},
+    run::{explain, follow},
     signals::Signals,
 };
 use crate::{

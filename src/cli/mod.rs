@@ -6,6 +6,7 @@ mod batch;
 mod chat;
 mod doctor;
 mod exit;
+mod flags;
 mod import;
 mod live;
 mod logging;

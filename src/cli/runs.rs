@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::{exit::Exit, nats::NatsArgs, print, run::duration};
+use super::{exit::Exit, flags::duration, nats::NatsArgs, print};
 #[cfg(feature = "nats")]
 use crate::{fleet, store::jetstream::Role};
 use crate::{

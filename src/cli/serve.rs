@@ -6,8 +6,8 @@ use clap::Args;
 
 use super::{
     exit::Exit,
+    flags::{TermsArgs, duration},
     print,
-    run::{TermsArgs, duration},
     signals::Signals,
 };
 use crate::{

@@ -6,7 +6,7 @@ use clap::Args;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    exit::Exit, metrics::MetricsArgs, nats::NatsArgs, print, run::duration, signals::Signals,
+    exit::Exit, flags::duration, metrics::MetricsArgs, nats::NatsArgs, print, signals::Signals,
 };
 use crate::{
     fleet::{Allowed, Worker},

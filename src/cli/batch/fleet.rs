@@ -8,7 +8,7 @@ use super::BatchArgs;
 pub use crate::fleet::DEFAULT_WINDOW;
 use crate::{
     batch::BatchReport,
-    cli::{exit::Exit, nats::NatsArgs, print, run::duration},
+    cli::{exit::Exit, flags::duration, nats::NatsArgs, print},
     fleet::Submission,
     store::jetstream::Role,
     types::{Error, Result, Status},

@@ -11,7 +11,7 @@ use clap::{Args, builder::RangedU64ValueParser};
 use tokio_util::sync::CancellationToken;
 
 use self::bar::Bar;
-use super::{exit::Exit, metrics::MetricsArgs, print, run::dollars, signals::Signals};
+use super::{exit::Exit, flags::dollars, metrics::MetricsArgs, print, signals::Signals};
 use crate::{
     batch::{
         Batch, BatchReport, CanaryFlag, DEFAULT_CONCURRENCY,
