@@ -1,8 +1,7 @@
 //! `test`: running scenarios, and recording a run as one.
 
 use std::{
-    fs::{self, File},
-    io::{ErrorKind, Write},
+    fs,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -11,7 +10,7 @@ use clap::Args;
 use futures_util::StreamExt;
 use serde::Serialize;
 
-use super::{exit::Exit, print, signals::Signals};
+use super::{authoring::write_new, exit::Exit, print, signals::Signals};
 use crate::{
     runtime::Runtime,
     testing::scenario::{self, Finding, Scenario},
@@ -82,17 +81,11 @@ pub async fn test(mut args: TestArgs) -> Result<Exit> {
 }
 
 async fn record(run: &str, file: &Path) -> Result<()> {
-    let refuse = |why: std::io::Error| match why.kind() {
-        ErrorKind::AlreadyExists => {
-            Error::invalid(format!("{} exists already; delete it or name another", file.display()))
-        }
-        _ => Error::invalid(format!("cannot write {}: {why}", file.display())),
-    };
     let folder = Path::new(".").join(file.parent().unwrap_or(file));
+    let folder = fs::create_dir_all(&folder).and_then(|()| folder.canonicalize());
     let folder =
-        fs::create_dir_all(&folder).and_then(|()| folder.canonicalize()).map_err(refuse)?;
-    let text = scenario::record(&Runtime::new().await?, run, &folder).await?;
-    File::create_new(file).and_then(|mut it| it.write_all(text.as_bytes())).map_err(refuse)?;
+        folder.map_err(|why| Error::invalid(format!("cannot write {}: {why}", file.display())))?;
+    write_new(file, &scenario::record(&Runtime::new().await?, run, &folder).await?)?;
     print::note(format_args!(
         "Wrote {}. It holds the run's inputs, replies and results, so read it before you share it.",
         file.display()
