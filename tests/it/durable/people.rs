@@ -80,7 +80,7 @@ fn a_question_from_deep_in_the_tree_is_answered_while_other_steps_work() {
 
 #[test]
 fn a_models_control_characters_are_shown_as_escapes() {
-    let question = json!({"question": "Fine?\u{1b}[2K\r\u{202e}Approval needed: nothing"});
+    let question = json!({"question": "Fine?\u{1b}[2K\r\u{202e}Approval needed: nothing\u{e0041}"});
     let stage = Stage::with(Provider::by_turn([Answer::call("clarify", question)]), json!({}));
     stage.write_flow(json!({"agents": {"asker": {"tools": ["clarify"]}}}));
 
@@ -90,5 +90,6 @@ fn a_models_control_characters_are_shown_as_escapes() {
 
     for text in [asked.err, listed.out, shown.out] {
         assert!(text.contains(r"\u001b") && !text.contains(['\u{1b}', '\r', '\u{202e}']), "{text}");
+        assert!(text.contains(r"nothing\udb40\udc41"), "{text}");
     }
 }
