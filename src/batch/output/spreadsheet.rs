@@ -75,11 +75,19 @@ impl Spreadsheet {
     }
 
     fn record<'a>(&self, cells: impl Iterator<Item = Cow<'a, str>>) -> io::Result<Vec<u8>> {
+        let cells: Vec<String> = cells.map(|cell| defused(cell).into_owned()).collect();
+        // A spreadsheet may split at all of these at once, though not within quotes.
+        let holds_formula = |cell: &String| cell.split([',', ';', '\t']).skip(1).any(is_formula);
+        let quotes = match cells.iter().any(holds_formula) {
+            true => csv::QuoteStyle::Always,
+            false => csv::QuoteStyle::Necessary,
+        };
         let mut writer = csv::WriterBuilder::new()
             .delimiter(self.separator)
+            .quote_style(quotes)
             .terminator(csv::Terminator::CRLF)
             .from_writer(Vec::new());
-        writer.write_record(cells.map(|cell| defused(cell).into_owned()))?;
+        writer.write_record(cells)?;
         writer.into_inner().map_err(|why| why.into_error())
     }
 }
@@ -94,12 +102,16 @@ fn shown(value: &Value) -> Cow<'_, str> {
 
 /// An apostrophe makes a spreadsheet take what follows as text.
 fn defused(cell: Cow<'_, str>) -> Cow<'_, str> {
+    if is_formula(&cell) { format!("'{cell}").into() } else { cell }
+}
+
+fn is_formula(cell: &str) -> bool {
     let start = cell.trim_start_matches(|c: char| c.is_whitespace() || c.is_control());
-    let is_formula = cell.starts_with(['\t', '\r'])
+    let has_sign = cell.starts_with(['\t', '\r'])
         || start.starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
     let is_negative_number = cell.strip_prefix('-').is_some_and(|digits| {
         digits.starts_with(|c: char| c.is_ascii_digit())
             && digits.chars().all(|c| c.is_ascii_digit() || c == '.' || c == ',')
     });
-    if is_formula && !is_negative_number { format!("'{cell}").into() } else { cell }
+    has_sign && !is_negative_number
 }

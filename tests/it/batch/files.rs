@@ -102,6 +102,13 @@ fn a_spreadsheet_has_a_column_for_each_field_and_no_formula() {
 }
 
 #[test]
+fn a_formula_behind_another_separator_stays_within_quotes() {
+    let rig = Rig::new(1, |_| Answer::text("a;=1+2"));
+    rig.batch(&["-o", "out.csv"]).exits(0);
+    assert!(rig.project.lines("out.csv")[1].contains(r#","a;=1+2","#));
+}
+
+#[test]
 fn the_sample_tickets_fit_their_workflow() {
     let rig = Rig::new(0, |_| Answer::text(r#"{"category": "billing"}"#));
     let workflows = concat!(env!("CARGO_MANIFEST_DIR"), "/workflows");
