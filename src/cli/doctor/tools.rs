@@ -91,12 +91,13 @@ fn terminal() -> Finding {
     }
 }
 
-/// A server that refuses its key may quote it.
+/// A server that refuses its key may quote it, with or without a scheme such as `Bearer`.
 fn scrubbed(text: String, server: &McpServerDef, variables: &[String]) -> String {
     let (McpTransport::Stdio { env: pairs, .. } | McpTransport::Http { headers: pairs, .. }) =
         &server.transport;
     let written = pairs.iter().map(|(_, value)| Secret::expose(value));
-    let written = written.map(|value| value.trim_start_matches("Bearer ").to_owned());
+    let written = written.flat_map(|value| [Some(value), value.split_whitespace().next_back()]);
+    let written = written.flatten().map(String::from);
     let mut keys: Vec<_> =
         variables.iter().filter_map(|it| environment(it)).chain(written).collect();
     keys.retain(|key| key.len() >= SHORTEST_KEY);

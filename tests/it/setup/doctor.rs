@@ -117,6 +117,7 @@ mcp_servers:
   shop: {{command: sh, args: [shop.sh]}}
   other: {{command: sh, args: [shop.sh]}}
   locked: {{command: sh, args: [-c, 'echo bad token $TOKEN >&2'], env: {{TOKEN: '${{SHOP}}'}}}}
+  schemed: {{command: sh, args: [-c, 'set -- $AUTH; echo bad key $2 >&2'], env: {{AUTH: Key abc-123}}}}
 agents: {{clerk: {{tools: [shop.photo, other.foto]}}}}",
         provider.url()
     );
@@ -127,6 +128,7 @@ agents: {{clerk: {{tools: [shop.photo, other.foto]}}}}",
     assert_finds(&ended, "MCP server shop", "ok", "offers 8 tools");
     assert_finds(&ended, "MCP server other", "failed", "no tool `foto`");
     assert_finds(&ended, "MCP server locked", "failed", "bad token [hidden]");
+    assert_finds(&ended, "MCP server schemed", "failed", "bad key [hidden]");
     assert_eq!(project.lines("pids").len(), 2);
     wait_for(|| !project.lines("pids").iter().any(|pid| is_alive(pid)));
 }
