@@ -8,7 +8,7 @@ use crate::{
     batch::{Arm, Canary},
     runtime::{Budget, Job, Runtime, Workflow},
     types::{Error, Result, Start},
-    workflow::suggest,
+    workflow::{AgentDef, suggest},
 };
 
 /// Ends the name of a canary's runs.
@@ -102,12 +102,23 @@ impl Catalog {
 }
 
 impl Offer {
-    /// The workflow for the runs of `key`, and the name that they go by.
-    pub fn choose(&self, key: &str) -> (&Workflow, String) {
-        match self.canary.as_ref().filter(|canary| canary.arm_of(key) == Arm::Canary) {
+    /// The workflow for the runs of `key`, and the name that they go by. A canary gets the turns
+    /// only of an `agent` that it has.
+    pub fn choose(&self, key: &str, agent: Option<&str>) -> (&Workflow, String) {
+        let is_chosen = |canary: &&Canary| {
+            canary.arm_of(key) == Arm::Canary
+                && agent.is_none_or(|it| canary.workflow.definition().agents.contains_key(it))
+        };
+        match self.canary.as_ref().filter(is_chosen) {
             Some(canary) => (&canary.workflow, format!("{}{CANARY}", self.workflow.name())),
             None => (&self.workflow, self.workflow.name().into()),
         }
+    }
+
+    /// Each definition that a turn of `agent` may get.
+    pub fn versions_of(&self, agent: &str) -> impl Iterator<Item = &AgentDef> {
+        let canary = self.canary.iter().map(|canary| &canary.workflow);
+        canary.chain([&self.workflow]).filter_map(move |it| it.definition().agents.get(agent))
     }
 
     pub fn goes_by(&self, name: &str) -> bool {

@@ -45,11 +45,11 @@ impl Dispatcher {
         let (job, name) = match work {
             Work::Steps { session } => {
                 // A customer stays on one side of a canary, since the history is that side's.
-                let (chosen, name) = offer.choose(session.as_deref().unwrap_or(id.as_str()));
+                let (chosen, name) = offer.choose(session.as_deref().unwrap_or(id.as_str()), None);
                 (Job { session, ..chosen.job() }, name)
             }
             Work::Turn { agent, history, prompt } => {
-                let (chosen, name) = offer.choose(id.as_str());
+                let (chosen, name) = offer.choose(id.as_str(), Some(&agent));
                 (chosen.ask(agent, prompt).history(history), name)
             }
         };

@@ -73,6 +73,20 @@ async fn what_an_agent_says_on_the_way_to_its_answer_is_not_streamed() {
 }
 
 #[tokio::test]
+async fn a_canary_may_lack_an_agent_or_give_it_tools() {
+    let aloud = Answer::text("Let me look.").and_call("log", json!({"n": 1}));
+    let (project, provider) = (Project::new(), Provider::by_turn([aloud, Answer::text("done")]));
+    let mut canary = desk(&provider);
+    canary["agents"] = json!({"plain": {"tools": ["log"]}});
+    canary["steps"]["work"]["agent"] = "plain".into();
+    project.write("next.json", canary.to_string());
+    let served = Served::with(&project, &desk(&provider), &["--canary", "next.json=100"], &[]);
+    for model in ["desk/main", "desk/plain"] {
+        assert_eq!(streamed(&served, model).await.0, ["done"], "{model}");
+    }
+}
+
+#[tokio::test]
 async fn a_reply_that_breaks_off_is_never_sent_twice_or_passed_off_as_whole() {
     let broken = || Answer::broken([chunk("The sky ")]);
     let answers = [broken(), Answer::text("The sky is blue."), broken(), Answer::text("Blue.")];

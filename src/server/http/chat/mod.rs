@@ -47,7 +47,8 @@ pub async fn complete(
     headers: HeaderMap,
     Body(mut request): Body<ChatRequest>,
 ) -> Result<Response, Refusal> {
-    let (workflow, agent, definition) = find(&app.catalog, &request.model)?;
+    let (workflow, agent) = find(&app.catalog, &request.model)?;
+    let is_direct = app.catalog.offer(workflow.name())?.versions_of(agent).all(answers_at_once);
     let (history, prompt) = request.take_conversation()?;
     let is_streamed = request.stream.unwrap_or_default();
     let (audience, pieces) = oneshot::channel();
@@ -56,7 +57,7 @@ pub async fn complete(
         work: Work::Turn { agent: agent.into(), history, prompt },
         inputs: request.inputs.unwrap_or_default(),
         key: extract::idempotency_key(&headers)?,
-        audience: (is_streamed && answers_at_once(definition)).then_some(audience),
+        audience: (is_streamed && is_direct).then_some(audience),
     };
     let is_awaited = order.key.is_none();
     let id = app.dispatcher.submit(order).await?;
@@ -73,20 +74,19 @@ pub async fn complete(
 }
 
 /// Each agent, under its name as a model.
-fn agents(catalog: &Catalog) -> impl Iterator<Item = (String, &Workflow, &str, &AgentDef)> {
+fn agents(catalog: &Catalog) -> impl Iterator<Item = (String, &Workflow, &str)> {
     catalog.workflows().flat_map(|workflow| {
-        workflow.definition().agents.iter().map(move |(name, agent)| {
-            (format!("{}/{name}", workflow.name()), workflow, name.as_str(), agent)
-        })
+        workflow
+            .definition()
+            .agents
+            .keys()
+            .map(move |name| (format!("{}/{name}", workflow.name()), workflow, name.as_str()))
     })
 }
 
-fn find<'a>(
-    catalog: &'a Catalog,
-    model: &str,
-) -> Result<(&'a Workflow, &'a str, &'a AgentDef), Refusal> {
+fn find<'a>(catalog: &'a Catalog, model: &str) -> Result<(&'a Workflow, &'a str), Refusal> {
     let found = agents(catalog).find(|(id, ..)| id == model);
-    found.map(|(_, workflow, name, agent)| (workflow, name, agent)).ok_or_else(|| {
+    found.map(|(_, workflow, agent)| (workflow, agent)).ok_or_else(|| {
         let known: Vec<String> = agents(catalog).map(|(id, ..)| id).collect();
         let advice = suggest::advice(model, known.iter().map(String::as_str));
         let why = format!("there is no WORKFLOW/AGENT {:?}; {advice}", suggest::excerpt(model));
