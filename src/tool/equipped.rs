@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde_json::Value;
 
-use super::{CallContext, Cause, Failure, Tool, health::Health, pace::Pace};
+use super::{CallContext, Cause, Failure, Tool, health::Health, keys::without_keys, pace::Pace};
 use crate::{
     policy::backoff,
     types::{CallResult, Effect, Error, Result, ToolSpec, clip},
@@ -102,7 +102,10 @@ impl Equipped {
         self.health.admit(self.name())?;
         let mut retried = 0;
         loop {
-            let outcome = self.attempt(arguments, context).await;
+            let outcome = self.attempt(arguments, context).await.map_err(|failure| Failure {
+                message: without_keys(failure.message, &context.workspace.secrets),
+                ..failure
+            });
             match outcome.as_ref().err().and_then(|failure| self.wait_after(failure, retried)) {
                 Some(wait) => {
                     tokio::time::sleep(wait).await;

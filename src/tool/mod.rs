@@ -13,6 +13,7 @@ mod failure;
 mod files;
 mod health;
 mod http;
+mod keys;
 mod kit;
 #[cfg_attr(not(feature = "mcp"), path = "mcp/absent.rs")]
 mod mcp;
@@ -36,7 +37,6 @@ pub use equipped::Equipped;
 pub use failure::{Cause, Failure};
 pub use kit::Kit;
 pub use process::platform::can_confine;
-#[cfg(feature = "nats")]
 pub use skills::skill_files;
 pub use workshop::{Bench, KitRequest, Workshop, check};
 

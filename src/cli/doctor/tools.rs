@@ -10,12 +10,8 @@ use crate::{
     model::KEY_VARIABLES,
     runtime::Runtime,
     tool::{self, Workshop, Workspace},
-    types::Secret,
-    workflow::{Action, Definition, McpServerDef, McpTransport, ToolAction},
+    workflow::{Action, Definition, ToolAction},
 };
-
-/// A shorter value is a setting, and removing it would mangle ordinary words.
-const SHORTEST_KEY: usize = 6;
 
 /// As a run would have it, so that servers inherit no model's key.
 pub fn workspace(runtime: &Runtime, workdir: PathBuf, models: &Named) -> Workspace {
@@ -46,14 +42,11 @@ pub async fn check(
             if reach == Reach::Offline {
                 return Status::Ok.of(subject, "it is set up, and was not contacted");
             }
-            match workshop.survey(name, server.clone(), definition, workspace).await {
+            match workshop.survey(name, server, definition, workspace).await {
                 Ok(tools) => {
                     Status::Ok.of(subject, format!("offers {}", print::count(tools as u64, "tool")))
                 }
-                Err(why) => {
-                    let variables = &definition.mcp_servers[name].variables;
-                    Status::Failed.of(subject, scrubbed(why.to_string(), &server, variables))
-                }
+                Err(why) => Status::Failed.of(subject, why),
             }
         })
     });
@@ -89,18 +82,4 @@ fn terminal() -> Finding {
     } else {
         Status::Warning.of("terminal", "this system cannot confine what its commands write")
     }
-}
-
-/// A server that refuses its key may quote it, with or without a scheme such as `Bearer`.
-fn scrubbed(text: String, server: &McpServerDef, variables: &[String]) -> String {
-    let (McpTransport::Stdio { env: pairs, .. } | McpTransport::Http { headers: pairs, .. }) =
-        &server.transport;
-    let written = pairs.iter().map(|(_, value)| Secret::expose(value));
-    let written = written.flat_map(|value| [Some(value), value.split_whitespace().next_back()]);
-    let written = written.flatten().map(String::from);
-    let mut keys: Vec<_> =
-        variables.iter().filter_map(|it| environment(it)).chain(written).collect();
-    keys.retain(|key| key.len() >= SHORTEST_KEY);
-    keys.sort_by_key(|key| std::cmp::Reverse(key.len()));
-    keys.iter().fold(text, |text, key| text.replace(key, "[hidden]"))
 }

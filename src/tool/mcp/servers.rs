@@ -11,7 +11,13 @@ use std::{
 use parking_lot::Mutex;
 
 use super::connection::Connection;
-use crate::{tool::Workspace, workflow::McpServerDef};
+use crate::{
+    tool::{
+        Workspace,
+        keys::{names_a_key, without_keys},
+    },
+    workflow::{McpServerDef, McpTransport},
+};
 
 /// For this long a failed start answers for later ones, so that callers do not each wait for theirs.
 const RESTART_PAUSE: Duration = Duration::from_millis(400);
@@ -33,6 +39,15 @@ struct Slot {
     /// Held while a server starts. It keeps the last failure to start one.
     starting: tokio::sync::Mutex<Option<(Instant, String)>>,
     current: Mutex<Option<Arc<Connection>>>,
+}
+
+impl Address {
+    /// `text` without the keys that the server is given.
+    pub fn without_keys(&self, text: String) -> String {
+        let (McpTransport::Stdio { env: pairs, .. } | McpTransport::Http { headers: pairs, .. }) =
+            &self.def.transport;
+        without_keys(text, pairs.iter().filter(|(name, _)| names_a_key(name)).map(|(_, key)| key))
+    }
 }
 
 impl Servers {
@@ -61,7 +76,8 @@ impl Servers {
         match Connection::open(&address.def, workspace).await {
             Ok(connection) => Ok(slot.current.lock().insert(Arc::new(connection)).clone()),
             Err(why) => {
-                let why = format!("the MCP server `{}` {why}", address.name);
+                let why =
+                    format!("the MCP server `{}` {}", address.name, address.without_keys(why));
                 Err(last_failure.insert((Instant::now(), why)).1.clone())
             }
         }

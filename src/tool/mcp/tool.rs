@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::future::BoxFuture;
+use futures_util::{TryFutureExt, future::BoxFuture};
 use indexmap::IndexMap;
 use rmcp::{
     Peer, RoleClient, ServiceError,
@@ -183,6 +183,9 @@ impl Tool for McpTool {
         arguments: &'a Value,
         context: &'a CallContext,
     ) -> BoxFuture<'a, Result<CallResult, Failure>> {
-        Box::pin(self.run(arguments, context))
+        Box::pin(self.run(arguments, context).map_err(|failure| Failure {
+            message: self.address.without_keys(failure.message),
+            ..failure
+        }))
     }
 }

@@ -127,8 +127,8 @@ agents: {{clerk: {{tools: [shop.photo, other.foto]}}}}",
 
     assert_finds(&ended, "MCP server shop", "ok", "offers 8 tools");
     assert_finds(&ended, "MCP server other", "failed", "no tool `foto`");
-    assert_finds(&ended, "MCP server locked", "failed", "bad token [hidden]");
-    assert_finds(&ended, "MCP server schemed", "failed", "bad key [hidden]");
+    assert_finds(&ended, "MCP server locked", "failed", "bad token [key]");
+    assert_finds(&ended, "MCP server schemed", "failed", "bad key [key]");
     assert_eq!(project.lines("pids").len(), 2);
     wait_for(|| !project.lines("pids").iter().any(|pid| is_alive(pid)));
 }

@@ -44,6 +44,14 @@ fn credentials_do_not_follow_a_redirect_to_another_origin() {
 }
 
 #[test]
+fn a_key_that_a_refusal_quotes_does_not_reach_the_model() {
+    let site = Site::new(|_| page("401 Unauthorized", "server-token has expired"));
+    let http = json!({"url": site.url, "headers": {"authorization": "Bearer ${PETASOS_TOKEN}"}});
+    let [refusal] = Rig::new().run(api(http, json!({})), [ask("1")]).results();
+    assert_error(&refusal, "[key] has expired");
+}
+
+#[test]
 fn values_stay_values_in_the_url_and_the_body() {
     let site = Site::new(|_| page("200 OK", "fine"));
     let url = format!("{}/orders/{{{{ args.id }}}}?v=1", site.url);

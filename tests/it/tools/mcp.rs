@@ -44,6 +44,15 @@ fn a_call_needs_approval_unless_a_trusted_hint_or_the_workflow_says_otherwise() 
 }
 
 #[test]
+fn a_key_that_the_server_quotes_in_an_error_does_not_reach_the_model() {
+    let mut flow = shop(&["shop.delete"]);
+    flow["mcp_servers"]["shop"]["env"] = json!({"TOKEN": " to abc-123"});
+    flow["tools"] = json!({"shop.*": {"approve_if": false}});
+    let [locked] = Rig::new().run(flow, [use_shop("delete")]).results();
+    assert_eq!(locked, "ERROR: the order is locked[key]");
+}
+
+#[test]
 fn resources_and_images_reach_the_model() {
     let read = call("shop__read_resource", json!({"uri": "shop://terms"}));
     let ran =

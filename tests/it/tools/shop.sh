@@ -23,7 +23,7 @@ while IFS= read -r line; do
     *'"resources/list"'*) answer '{"resources":[{"uri":"shop://terms","name":"terms"}]}' ;;
     *'"resources/read"'*) answer '{"contents":[{"uri":"shop://terms","text":"No refunds."}]}' ;;
     *'"orders.get"'*) yes chatter | head -n 50000 >&2 && text "shipped${TOKEN-}${MODEL_KEY-}" ;;
-    *'"delete"'*) text "the order is locked" true ;;
+    *'"delete"'*) text "the order is locked${TOKEN-}" true ;;
     *'"photo"'*) answer '{"content":[{"type":"image","mimeType":"image/png","data":"iVBORw0KGgo="}]}' ;;
     *'"crash"'*) sleep 600 & echo $! >orphan && echo "out of memory" >&2 && exit 1 ;;
     *'"hang"'*) sleep 600 ;;
