@@ -10,7 +10,9 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::types::{Ending, Entry, Limits, Pending, Record, Scope, Start, Status, Usage};
+use crate::types::{
+    Ending, Entry, Limits, Pending, Record, Scope, Start, Status, Usage, is_legal_tool_name,
+};
 
 /// The journal has them all; an outcome lists only the first.
 const MAX_ERRORS: usize = 100;
@@ -74,7 +76,10 @@ impl Progress {
     }
 
     fn apply_record(&mut self, Entry { at, scope, .. }: &Entry, record: &Record) {
-        if let Record::CallEnded { tool, result, .. } = record {
+        if let Record::CallEnded { tool, result, .. } = record
+            // A step's command is recorded as `step NAME`, and is no tool.
+            && is_legal_tool_name(tool)
+        {
             let count = self.tools.entry(tool.clone()).or_default();
             count.calls += 1;
             count.failed += u64::from(!result.is_ok());

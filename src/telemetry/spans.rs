@@ -65,13 +65,12 @@ pub fn request(provider: &str, model: &str, max_tokens: Option<u64>) -> Span {
     )
 }
 
-/// A step's command has no `call_id`.
 pub fn tool(name: &str, call_id: &str) -> Span {
     info_span!(
         "tool",
         gen_ai.operation.name = "execute_tool",
         gen_ai.tool.name = name,
-        gen_ai.tool.call.id = Some(call_id).filter(|id| !id.is_empty()),
+        gen_ai.tool.call.id = call_id,
         error.type = Empty,
     )
 }
