@@ -30,7 +30,7 @@ use crate::{
         dispatch::{Order, Work},
     },
     store::now,
-    types::RunId,
+    types::{Error, RunId},
     workflow::{AgentDef, suggest},
 };
 
@@ -59,9 +59,8 @@ pub async fn complete(
         key: extract::idempotency_key(&headers)?,
         audience: (is_streamed && is_direct).then_some(audience),
     };
-    let is_awaited = order.key.is_none();
-    let id = app.dispatcher.submit(order).await?;
-    let turn = Turn { app: app.clone(), id: id.clone(), is_awaited };
+    let turn = Turn::begin(app.clone(), order).await?;
+    let id = turn.id.clone();
     let envelope = Envelope { run: id.clone(), model: request.model, created: now() / 1000 };
     let response = if is_streamed {
         let usage = request.stream_options.and_then(|options| options.include_usage);
@@ -113,6 +112,15 @@ struct Turn {
 }
 
 impl Turn {
+    /// In a task of its own, so that a client who leaves meanwhile still drops a turn.
+    async fn begin(app: Arc<App>, order: Order) -> Result<Self, Refusal> {
+        let is_awaited = order.key.is_none();
+        let begun = tokio::spawn(async move {
+            Ok(Self { id: app.dispatcher.submit(order).await?, app, is_awaited })
+        });
+        begun.await.map_err(Error::failed)?
+    }
+
     async fn finish(mut self) -> Result<Finished, Refusal> {
         self.app.dispatcher.released(&self.id).await;
         self.is_awaited = false;
