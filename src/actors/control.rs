@@ -28,7 +28,6 @@ impl Control {
     }
 
     /// Lets the requests and calls under way end, and interrupts the run before its next request.
-    #[cfg(feature = "nats")]
     pub fn wind_down(&self) {
         self.0.is_winding_down.store(true, Ordering::Relaxed);
     }

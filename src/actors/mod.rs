@@ -30,7 +30,6 @@ mod treasury;
 
 use std::sync::Arc;
 
-#[cfg(feature = "cli")]
 pub use call::stand_in::Intercepted;
 pub use call::{once, stand_in::StandIn};
 pub use control::Control;

@@ -56,6 +56,12 @@ impl Runtime {
                 if is_settled(&progress, &limits, job.footing) {
                     return self.stored(id, claim, progress).await;
                 }
+                if job.history.is_empty() && lacks_its_history(&start, &claim) {
+                    return Err(Error::invalid(format!(
+                        "run {id} continues a history that it has not stored yet. Only the server \
+                         or the program that began it can resume it"
+                    )));
+                }
                 if job.footing == Footing::Original {
                     self.recall(&mut job, &id, &start).await?;
                 } else {
@@ -142,7 +148,6 @@ impl Runtime {
             control.halt(Ending::new(Status::Cancelled));
         }
         let (shared_cap, lender) = (job.shared_cap, Arc::<super::Shared>::downgrade(&self.0));
-        #[cfg(feature = "server")]
         let watched = (Arc::downgrade(&journal), journal.progress(|it| it.last_seq));
         let launch = Launch {
             id: id.clone(),
@@ -157,13 +162,7 @@ impl Runtime {
             stand_in: job.stand_in,
         };
         let finished = self.0.orchestrator.launch(launch, control.clone()).await?;
-        let live = Live {
-            control,
-            finished,
-            news,
-            #[cfg(feature = "server")]
-            journal: watched,
-        };
+        let live = Live { control, finished, news, journal: watched };
         Ok(Run::new(self.clone(), id, Some(live)))
     }
 
@@ -188,6 +187,13 @@ fn is_settled(progress: &Progress, limits: &Limits, footing: Footing) -> bool {
         Status::Failed => ending.obstacle.is_none() && footing.keeps_failure(),
         _ => false,
     })
+}
+
+/// A run stores the history that it was given when its conversation opens.
+fn lacks_its_history(start: &Start, claim: &Claim) -> bool {
+    let mut records = claim.entries.iter().flat_map(|entry| &entry.records);
+    start.turn.as_ref().is_some_and(|turn| turn.history.is_some())
+        && !records.any(|record| matches!(record, Record::Opened(_)))
 }
 
 /// How the run that exists differs from the one that is wanted, if it does.

@@ -39,7 +39,6 @@ pub(super) struct Live {
     pub finished: oneshot::Receiver<Finished>,
     pub news: Option<broadcast::Receiver<types::Live>>,
     /// For readers who come later, with the number of this process's first entry.
-    #[cfg(feature = "server")]
     pub journal: (std::sync::Weak<crate::store::Journal>, u64),
 }
 

@@ -101,7 +101,6 @@ impl Journal {
     }
 
     /// The number of the newest entry, and all news after it.
-    #[cfg(feature = "server")]
     pub fn subscribe(&self) -> Option<(u64, broadcast::Receiver<Live>)> {
         let book = self.book.lock();
         Some((book.progress.last_seq, self.audience.as_ref()?.subscribe()))

@@ -177,7 +177,6 @@ impl Tool for SkillView {
 }
 
 /// The files of every skill in or under `folder`, without hidden and ignored ones.
-#[cfg(feature = "nats")]
 pub fn skill_files(folder: &Path) -> Vec<PathBuf> {
     let mut skills = Vec::new();
     find(folder, MAX_DEPTH, &mut skills);

@@ -130,6 +130,29 @@ async fn a_key_with_other_earlier_messages_is_another_request() {
 }
 
 #[tokio::test]
+async fn a_queued_turn_is_never_resumed_without_its_history() {
+    let (project, gate) = (Project::new(), Gate::default());
+    let provider = echoing(&gate);
+    let served = Served::with(&project, &desk(&provider), &["--concurrency", "1"], &[]);
+    served.submit(json!({})).await;
+    let messages = json!([
+        {"role": "user", "content": "Keep it."},
+        {"role": "assistant", "content": "Sure?"},
+        {"role": "user", "content": "Yes."},
+    ]);
+    let request = asking(&served, "desk/plain", json!({"messages": messages, "stream": true}));
+    let stream = request.header("idempotency-key", "k").send().await.unwrap();
+    let id = stream.headers()["x-petasos-run-id"].to_str().unwrap();
+    served.process.signal("KILL");
+    served.process.wait();
+    gate.open();
+
+    assert!(project.petasos(&["resume", id]).exits(2).err.contains("history"));
+    Served::start(&project, &desk(&provider)).settled(id, "completed").await;
+    assert!(provider.requests().iter().any(|it| it.body.to_string().contains("Keep it.")));
+}
+
+#[tokio::test]
 async fn a_client_that_hangs_up_cancels_its_turn() {
     let (project, gate) = (Project::new(), Gate::default());
     let provider = echoing(&gate);
