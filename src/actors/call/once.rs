@@ -21,6 +21,8 @@ const QUOTED_CHARS: usize = 500;
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Taken {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    tool: Option<String>,
     /// A digest of the arguments.
     arguments: String,
     run: RunId,
@@ -110,6 +112,7 @@ impl Once<'_> {
         }
         call.record_intent().await?;
         let taken = Taken {
+            tool: Some(call.tool.name().into()),
             arguments: self.arguments(),
             run: call.run.id.clone(),
             call: call.key("once"),
@@ -150,11 +153,7 @@ impl Once<'_> {
                 return self.swap(Some(revision), None).await.map(|_| None);
             }
         }
-        if taken.arguments != self.arguments() {
-            let why = format!(
-                "this was already called with other arguments (its key is {:?}), and runs only once",
-                self.key
-            );
+        if let Some(why) = self.mismatch(&taken) {
             return Ok(Some(CallResult::error(Verdict::Failed, why)));
         }
         let state = match &taken.state {
@@ -174,6 +173,17 @@ impl Once<'_> {
         };
         self.swap(Some(revision), state.map(|state| taken.becoming(state)).as_ref()).await?;
         Ok(None)
+    }
+
+    /// Why this call is no repeat of the one that took the key, whose result is then not its own.
+    fn mismatch(&self, taken: &Taken) -> Option<String> {
+        let key = &self.key;
+        if let Some(other) = taken.tool.as_deref().filter(|it| *it != self.call.tool.name()) {
+            return Some(format!("this did not run: `{other}` has used its `once` key {key:?}"));
+        }
+        (taken.arguments != self.arguments()).then(|| {
+            format!("this was already called with other arguments (its key is {key:?}), and runs only once")
+        })
     }
 
     /// Whether an earlier attempt of this call could have ended, and its key expired, by now.

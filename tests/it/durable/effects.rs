@@ -100,6 +100,29 @@ fn a_once_key_refuses_other_arguments() {
 }
 
 #[test]
+fn a_tool_never_gets_the_result_of_another_that_used_its_once_key() {
+    let stage = Stage::with(
+        Provider::in_order([
+            Answer::call("pay", json!({})),
+            Answer::call("mail", json!({})),
+            Answer::text("Done."),
+        ]),
+        json!({}),
+    );
+    let tool = json!({"run": super::ACT, "once": "order 1"});
+    stage.write_flow(json!({
+        "tools": {"pay": tool, "mail": tool},
+        "agents": {"clerk": {"tools": ["pay", "mail"]}},
+        "steps": {"work": {"agent": "clerk", "prompt": "Act."}},
+    }));
+
+    stage.json(&["run", "flow.yaml"], 0);
+
+    assert!(stage.provider.requests()[2].last().starts_with("ERROR: this did not run: `pay`"));
+    assert_eq!(stage.deeds().len(), 1);
+}
+
+#[test]
 fn only_a_failure_that_certainly_had_no_effect_frees_a_once_key() {
     let failing = |status: u8| {
         let run = format!("echo tried >> deeds; exit {status}");
