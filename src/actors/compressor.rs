@@ -58,7 +58,7 @@ impl Actor for Compressor {
             let errand = Errand {
                 model: &model,
                 instructions: request.instructions(),
-                text_for: &|window| request.prompt(window),
+                request_for: &|window, may_show_images| request.prompt(window, may_show_images),
                 max_tokens: request.max_tokens,
             };
             let _ = sender.send(errand.run(&run, &scope).instrument(span).await);

@@ -12,8 +12,8 @@ use crate::{
     agent::bytes_of,
     budget::{Purpose, Quote},
     model::Model,
-    types::{Message, Prompt, Record, Scope, Text, ToolChoice},
-    wire::Fault,
+    types::{Message, Prompt, Record, Scope, Text, ToolChoice, User},
+    wire::{Fault, FaultClass},
 };
 
 /// The output cap where one is needed and none is set.
@@ -25,9 +25,15 @@ const FRAME_TOKENS: u64 = 64;
 pub struct Errand<'a> {
     pub model: &'a Model,
     pub instructions: &'a str,
-    /// The request, for a model with a window of this many tokens.
-    pub text_for: &'a (dyn Fn(u64) -> String + Sync),
+    /// The request, for a model with a window of this many tokens, and with images if it may take any.
+    pub request_for: &'a (dyn Fn(u64, bool) -> User + Sync),
     pub max_tokens: u64,
+}
+
+struct NoAnswer {
+    why: String,
+    /// A request that held images was rejected.
+    was_for_images: bool,
 }
 
 impl Errand<'_> {
@@ -37,19 +43,35 @@ impl Errand<'_> {
         run: &RunContext,
         scope: &Scope,
     ) -> Result<Result<String, String>, Paused> {
+        let mut outcome = self.ask(run, scope, true).await?;
+        // The model may take only text.
+        if outcome.as_ref().is_err_and(|it| it.was_for_images) {
+            outcome = self.ask(run, scope, false).await?;
+        }
+        Ok(outcome.map_err(|it| it.why))
+    }
+
+    async fn ask(
+        &self,
+        run: &RunContext,
+        scope: &Scope,
+        may_show_images: bool,
+    ) -> Result<Result<String, NoAnswer>, Paused> {
+        let no_answer = |why| Ok(Err(NoAnswer { why, was_for_images: false }));
         let mut route = match run.providers.route(self.model).await {
             Ok(route) => route,
-            Err(error) => return Ok(Err(error.to_string())),
+            Err(error) => return no_answer(error.to_string()),
         };
         let system = Text::new(self.instructions);
         loop {
-            let messages = [Message::user((self.text_for)(route.target().window()))];
+            let request = (self.request_for)(route.target().window(), may_show_images);
+            let messages = [Message::User(request)];
             let (quote, model) =
                 (self.quote(route.target(), &messages[0]), route.target().model().clone());
             let hold = match run.treasury.hold(scope, &quote, &model).await {
                 Ok(hold) => hold,
                 Err(Refusal::Budget(_) | Refusal::SharedCap) => {
-                    return Ok(Err("the budget cannot pay for it".into()));
+                    return no_answer("the budget cannot pay for it".into());
                 }
                 Err(Refusal::Storage(error)) => return Err(run.fail(error)),
             };
@@ -83,7 +105,9 @@ impl Errand<'_> {
                 Ok(text) => return Ok(Ok(text)),
                 Err(fault) => {
                     if let Recovery::GiveUp(fault) = route.recover(fault).await {
-                        return Ok(Err(fault.message));
+                        let was_for_images =
+                            fault.class == FaultClass::Rejected && !messages[0].images().is_empty();
+                        return Ok(Err(NoAnswer { why: fault.message, was_for_images }));
                     }
                 }
             }

@@ -7,7 +7,7 @@ use crate::types::{Message, Opening, Replied};
 /// What a message's role and delimiters, or a call's, can add.
 const FRAME_BYTES: u64 = 12;
 /// An image counts as this much text, whatever its size: providers scale large ones down.
-const IMAGE_BYTES: u64 = 5_000;
+pub(super) const IMAGE_BYTES: u64 = 5_000;
 /// Room for the notes that may still join the newest result.
 const ALLOWANCE: u64 = 96;
 /// Providers explain tool use in a prompt of their own, which the first count reveals.

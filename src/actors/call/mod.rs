@@ -27,8 +27,8 @@ use crate::{
     telemetry,
     tool::{CallContext, Cause, Equipped, Failure},
     types::{
-        CallResult, Decision, Effect, Ending, Pending, PendingKind, Record, Scope, Seen, Verdict,
-        clip,
+        CallResult, Decision, Effect, Ending, Pending, PendingKind, Record, Scope, Seen, User,
+        Verdict, clip,
     },
     workflow::Variables,
 };
@@ -180,18 +180,19 @@ impl Call {
         else {
             return Ok(result);
         };
-        let text_for = |window: u64| {
+        let request_for = |window: u64, _| {
             let whole = result.text.plain();
-            format!(
+            let text = format!(
                 "The call: {}\n\nIts result:\n{}",
                 clip(&self.shown(), 500),
                 clip(&whole, window as usize)
-            )
+            );
+            User { text: text.into(), images: Vec::new() }
         };
         let errand = Errand {
             model,
             instructions: CONDENSE,
-            text_for: &text_for,
+            request_for: &request_for,
             max_tokens: CONDENSED_TOKENS,
         };
         let scope = self.scope().child(format!("summary.{}", self.number));

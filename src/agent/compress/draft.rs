@@ -85,7 +85,7 @@ impl<'a> Draft<'a> {
         SummaryRequest::new(turns, self.memo.summary.clone(), tail, self.room.window / WINDOW_PARTS)
     }
 
-    /// Replaces old results with stubs, and old images with their descriptions.
+    /// Replaces old results with stubs, and old images with their names.
     pub fn prune_before(&mut self, tail: usize) {
         for position in 1..tail {
             let message = self.message(position).clone();
@@ -193,7 +193,7 @@ impl<'a> Draft<'a> {
         freed(level) >= bytes
     }
 
-    /// Gives a message new text, and a description in place of each image.
+    /// Gives a message new text, and a name in place of each image.
     fn edit(&mut self, position: usize, text: &str) {
         let mut message = self.message(position).clone();
         self.keep_pins(&message);

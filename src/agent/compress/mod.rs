@@ -194,11 +194,9 @@ fn prune_or_summarise(mut draft: Draft<'_>, marks: &Marks) -> Plan {
     }
     let request = draft.summary_request(tail);
     draft.prune_before(tail);
-    if draft.tokens() <= share(marks.trigger, DEEP_ENOUGH) || !request.has_turns() {
-        finish(draft, marks)
-    } else {
-        Plan::Summarise(request)
-    }
+    // Pruning would leave only the names of attached images; a summary says what they show.
+    let is_enough = draft.tokens() <= share(marks.trigger, DEEP_ENOUGH) && !request.has_images();
+    if is_enough || !request.has_turns() { finish(draft, marks) } else { Plan::Summarise(request) }
 }
 
 fn finish(mut draft: Draft<'_>, marks: &Marks) -> Plan {

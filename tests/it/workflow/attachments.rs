@@ -1,5 +1,7 @@
 //! Files that join a prompt.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use super::{on, run};
 use crate::support::{
     project::Project,
@@ -41,24 +43,47 @@ fn an_image_arrives_as_an_image() {
     assert!(request.body.to_string().contains("data:image/png;base64,iVBORw0KGgo"));
 }
 
-#[test]
-fn even_the_cheapest_compression_replaces_an_image_with_a_description() {
-    let provider = Provider::start(|request| match request.turn() {
-        ..12 => Answer::call("count", serde_json::json!({"from": request.turn()})),
-        _ => Answer::text("Done."),
+/// The last request of an agent that outgrows a task with an image, under this summariser.
+fn after_compression(summarise: fn(&Request) -> Answer) -> Request {
+    let turns = AtomicUsize::new(0);
+    let provider = Provider::start(move |request| {
+        if request.body["tools"].is_null() {
+            return summarise(request);
+        }
+        match turns.fetch_add(1, Ordering::SeqCst) {
+            turn @ ..12 => Answer::call("count", serde_json::json!({"from": turn})),
+            _ => Answer::text("Done."),
+        }
     });
     let flow = "tools: {count: {args: {from: integer}, run: [seq, '{{ args.from }}', 700]}}
 agents: {a: {tools: [count], context: {threshold: 0.05, keep_tokens: 500}}}
 steps: {look: {agent: a, prompt: Look., attach: cat.png}}";
     let project = Project::new();
     project.write("cat.png", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR");
-
     run(&project, &on(&provider, flow), &[]).exits(0);
+    provider.requests().pop().unwrap()
+}
 
-    let requests = provider.requests();
-    let (first, last) = (&requests[0].messages[0], &requests[12].messages[0]);
-    assert_eq!((requests.len(), first.images, last.images), (13, 1, 0));
-    assert!(last.text.starts_with("Look.") && last.text.contains("cat.png"), "{last:?}");
+#[test]
+fn compression_replaces_an_image_with_a_description() {
+    let last = after_compression(|request| match request.messages[0].images {
+        0 => Answer::text(request.last().lines().nth(1).unwrap()),
+        _ => Answer::text("It shows a grey cat."),
+    });
+    let task = &last.messages[0];
+    assert!(task.images == 0 && task.text.starts_with("Look."), "{task:?}");
+    assert!(task.text.contains("cat.png") && task.text.contains("grey cat"), "{task:?}");
+}
+
+#[test]
+fn a_summariser_that_takes_no_images_still_summarises() {
+    let last = after_compression(|request| match request.messages[0].images {
+        0 => Answer::text("Counting."),
+        _ => Answer::failure(400, "this model takes only text"),
+    });
+    let task = &last.messages[0];
+    assert!(task.images == 0 && task.text.contains("cat.png"), "{task:?}");
+    assert!(task.text.contains("Counting."), "{task:?}");
 }
 
 #[test]
