@@ -167,6 +167,11 @@ fn filter(state: &mut State, mut call: Vec<Value>) -> Result<Value, Error> {
     let name = call.pop().unwrap_or_default();
     let name = name.as_str().unwrap_or_default();
     let joins_whole_items = name == "join" && call.len() <= 2 && !call.iter().any(Value::is_kwargs);
+    if name == "format" {
+        for value in call.iter_mut().skip(1).filter(|it| !it.is_number() && !it.is_kwargs()) {
+            *value = printed(value.clone())?;
+        }
+    }
     if let Some(subject) = call.first_mut() {
         if is_among(TEXT_FILTERS, name) {
             *subject = printed(subject.clone())?;

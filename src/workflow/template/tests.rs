@@ -37,6 +37,7 @@ fn evaluate(source: &str) -> Result<Value, String> {
 fn values_print_as_json_and_null_as_nothing_wherever_they_become_text() {
     for (source, text) in [
         ("{{ x.map }}|{{ x.absent }}|{{ x.yes }}\n", "{\"z\":1,\"a\":[true]}||true\n"),
+        ("{{ '%s|%s|%s|%.1f' | format(['a'], none, true, 2) }}", "[\"a\"]||true|2.0"),
         ("{{ x.list | join('-') }}", "a--{\"k\":1}"),
         ("{{ 'is ' ~ x.absent ~ x.yes }}", "is true"),
         ("{{ x.absent | upper }}{{ x.absent | default('none given') }}", "none given"),
