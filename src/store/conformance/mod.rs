@@ -37,6 +37,7 @@ for_every_store! {
     synced_entries_are_read_in_order_by_scope_and_from_any_number,
     entries_become_durable_without_a_sync,
     a_run_has_one_owner_until_it_is_released_or_dropped,
+    a_run_that_nobody_claims_can_be_read_to_its_end,
     of_many_who_claim_at_once_one_wins,
     an_erased_run_starts_afresh_and_its_neighbours_stay,
     entries_and_values_of_any_size_come_back_whole,

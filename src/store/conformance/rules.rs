@@ -52,6 +52,14 @@ pub async fn a_run_has_one_owner_until_it_is_released_or_dropped([a, b]: Pair) {
     assert_eq!(claim(&*a, &run).await.entries.len(), 2);
 }
 
+pub async fn a_run_that_nobody_claims_can_be_read_to_its_end([a, _]: Pair) {
+    let (run, claim) = (id("r"), claim(&*a, &id("r")).await);
+    claim.log.append(&entry(1, "", "last words"));
+    drop(claim);
+    until(async || !a.is_claimed(&run).await.unwrap()).await;
+    assert_eq!(a.read(&run, 0, None).await.unwrap().len(), 1);
+}
+
 pub async fn of_many_who_claim_at_once_one_wins(stores: Pair) {
     let run = id("r");
     for _ in 0..30 {

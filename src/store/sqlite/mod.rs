@@ -16,7 +16,7 @@ use rusqlite::Connection;
 
 use self::{
     owners::Owners,
-    rows::RunNumber,
+    rows::{Owner, RunNumber},
     writer::{Health, Writer},
 };
 use super::{Claim, Keyed, Log, Revision, Space, Store, Stored, encode};
@@ -92,9 +92,20 @@ impl Store for Sqlite {
     }
 
     fn is_claimed<'a>(&'a self, run: &'a RunId) -> BoxFuture<'a, Result<bool>> {
-        let (owners, run) = (self.0.owners.clone(), run.clone());
-        self.query(move |db| Ok(owners.holds(&run) || rows::has_other_owner(db, &run, &owners)?))
-            .boxed()
+        async move {
+            let (owners, id) = (self.0.owners.clone(), run.clone());
+            if owners.holds(run) {
+                return Ok(true);
+            }
+            let owner = self.query(move |db| rows::live_owner(db, &id, &owners)).await?;
+            if owner != Some(Owner::Us) {
+                return Ok(owner.is_some());
+            }
+            // We have let go, but the run's last entries are still on their way to the disk.
+            self.0.writer.sync(Health::default()).await?;
+            Ok(self.0.owners.holds(run))
+        }
+        .boxed()
     }
 
     fn read<'a>(

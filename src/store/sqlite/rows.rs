@@ -28,8 +28,8 @@ impl Fault {
         };
         Error::storage(match code {
             Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => format!(
-                "the store {path} is damaged ({self}). It was left as it is: restore it from a backup, \
-                 or set PETASOS_HOME to another folder"
+                "the store {path} is damaged ({self}). It was left as it is: restore it from a backup \
+                 and delete the -wal and -shm files beside it, or set PETASOS_HOME to another folder"
             ),
             Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => format!(
                 "cannot write the journal in {path}: {self}. If the disk is full, make room; nothing \
@@ -52,7 +52,7 @@ pub fn claim(
     run: &RunId,
     owners: &Owners,
 ) -> Result<Option<(RunNumber, Vec<Entry>)>> {
-    if has_other_owner(db, run, owners)? {
+    if live_owner(db, run, owners)? == Some(Owner::Another) {
         return Ok(None);
     }
     let entries = entries(db, run, 0, None)?;
@@ -64,11 +64,20 @@ pub fn claim(
     Ok(Some((RunNumber(number), entries)))
 }
 
-pub fn has_other_owner(db: &Connection, run: &RunId, owners: &Owners) -> Result<bool> {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Owner {
+    Us,
+    Another,
+}
+
+pub fn live_owner(db: &Connection, run: &RunId, owners: &Owners) -> Result<Option<Owner>> {
     let mut select =
         db.prepare_cached("SELECT owner FROM runs WHERE id = ? AND owner IS NOT NULL")?;
     let owner: Option<String> = select.query_row([run.as_str()], |row| row.get(0)).optional()?;
-    Ok(owner.is_some_and(|owner| owner != owners.token() && owners.is_alive(&owner)))
+    Ok(match owner {
+        Some(owner) if owner == owners.token() => Some(Owner::Us),
+        owner => owner.filter(|owner| owners.is_alive(owner)).map(|_| Owner::Another),
+    })
 }
 
 /// A run with no entries leaves nothing behind.
