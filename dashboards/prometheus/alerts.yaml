@@ -1,5 +1,5 @@
 # An alert on a share or a mean needs 20 samples, so that one bad call at night wakes nobody.
-# After a change: promtool test rules alerts.test.yaml
+# After a change: promtool test rules alerts_test.yaml
 
 groups:
   - name: petasos

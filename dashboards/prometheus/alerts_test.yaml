@@ -1,4 +1,4 @@
-# promtool test rules alerts.test.yaml
+# promtool test rules alerts_test.yaml
 # Beside each series that must fire are some that must not.
 
 rule_files: [alerts.yaml]

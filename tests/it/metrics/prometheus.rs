@@ -22,7 +22,7 @@ pub fn installed(program: &str) -> PathBuf {
 #[ignore = "needs promtool; run .ci/prometheus first"]
 fn the_configuration_is_valid_and_each_alert_fires_and_stays_quiet_when_it_should() {
     let (project, folder) = (Project::new(), dashboards().join("prometheus"));
-    for args in [["check", "config", "prometheus.yaml"], ["test", "rules", "alerts.test.yaml"]] {
+    for args in [["check", "config", "prometheus.yaml"], ["test", "rules", "alerts_test.yaml"]] {
         let mut promtool = project.program(installed("promtool"));
         project.spawn(promtool.args(args).current_dir(&folder)).wait().exits(0);
     }
@@ -41,7 +41,7 @@ fn promtool_finds_no_fault_in_the_metrics() {
 #[test]
 fn every_alert_has_a_test_in_which_it_fires_and_one_in_which_it_does_not() {
     let read = |name| std::fs::read_to_string(dashboards().join("prometheus").join(name)).unwrap();
-    let (rules, tests) = (read("alerts.yaml"), read("alerts.test.yaml"));
+    let (rules, tests) = (read("alerts.yaml"), read("alerts_test.yaml"));
     let alerts: Vec<_> =
         rules.lines().filter_map(|it| it.trim().strip_prefix("- alert: ")).collect();
     assert!(!alerts.is_empty());
