@@ -1,5 +1,5 @@
-//! One message in, one reply out. Any failure is a 503, which makes a platform deliver the message
-//! again; that is safe, because the message's id is the run's idempotency key.
+//! One message in, one reply out. A failure that may pass is a 503, which makes a platform deliver
+//! the message again; that is safe, because the message's id is the run's idempotency key.
 
 use std::{
     error::Error,
@@ -86,7 +86,15 @@ async fn receive(
     let answer = tokio::time::timeout(PATIENCE, bot.answer(message)).await;
     match answer.unwrap_or_else(|late| Err(late.into())) {
         Ok(text) => Ok(Json(Reply { text })),
-        Err(why) => Err((StatusCode::SERVICE_UNAVAILABLE, why.to_string())),
+        Err(why) => Err((status_of(&why), why.to_string())),
+    }
+}
+
+fn status_of(failure: &Failure) -> StatusCode {
+    match failure.downcast_ref().and_then(reqwest::Error::status) {
+        // The message is bad, or another one had its id.
+        Some(status @ (StatusCode::BAD_REQUEST | StatusCode::CONFLICT)) => status,
+        _ => StatusCode::SERVICE_UNAVAILABLE,
     }
 }
 

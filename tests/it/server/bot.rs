@@ -49,6 +49,7 @@ async fn a_message_delivered_again_refunds_once_and_each_customer_has_a_history(
     assert_eq!(project.lines("target/gallery/refunds.log"), ["ORD-1001 1800"]);
     assert!(reply("U100", "2", "And ord-1003?").await.contains("2 turns. About order ORD-1003"));
     assert!(reply("U200", "1", "And ORD-1003?").await.contains("0 turns. About order ORD-1002"));
+    assert_eq!(deliver("hush", "U100", "1", "Another text.").await.0, 409);
     assert!(reply("U300", "1", "Hello?").await.contains("link your shop account"));
     assert_eq!(provider.requests().len(), 4);
 }
