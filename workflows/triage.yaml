@@ -1,5 +1,5 @@
 # Support triage, cheapest first: a keyword rule, then a small model, and a specialist with tools
-# only for what is left.
+# only for what is left. The small model is the embedded one, unless SMALL_MODEL names another.
 #
 #   petasos run workflows/triage.yaml
 #   petasos run workflows/triage.yaml -i message="What are your opening hours?"

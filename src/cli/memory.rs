@@ -31,7 +31,7 @@ enum Action {
 #[derive(Args)]
 struct ListArgs {
     /// Only this scope, such as `agent:WORKFLOW/AGENT` or `named:NAME`
-    #[arg(long)]
+    #[arg(long, value_parser = scope)]
     scope: Option<String>,
     /// Print a JSON list
     #[arg(long)]
@@ -45,7 +45,7 @@ struct DeleteArgs {
     #[arg(value_name = "ID")]
     ids: Vec<String>,
     /// Every entry of this scope, and its list of past conversations
-    #[arg(long)]
+    #[arg(long, value_parser = scope)]
     scope: Option<String>,
 }
 
@@ -69,6 +69,14 @@ pub async fn memory(args: MemoryArgs) -> Result<Exit> {
     };
     print::note(format!("Deleted {deleted} {}.", if deleted == 1 { "entry" } else { "entries" }));
     Ok(Exit::Completed)
+}
+
+/// Without its kind, a scope would match nothing, and deleting it would seem to have worked.
+fn scope(text: &str) -> Result<String, String> {
+    let has_kind = text.starts_with("named:") || text.starts_with("agent:");
+    has_kind
+        .then(|| text.into())
+        .ok_or_else(|| format!("write `named:{text}`, or `agent:WORKFLOW/AGENT`"))
 }
 
 async fn list(keyed: &dyn Keyed, args: ListArgs) -> Result<Exit> {

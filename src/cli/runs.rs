@@ -32,7 +32,7 @@ pub struct CancelArgs {
 
 #[derive(Args)]
 pub struct PruneArgs {
-    /// How long ago a run must have stopped, such as `12h` or `30d`
+    /// How long ago a run must have stopped, such as `12h` or `30d`; a bare number is seconds
     #[arg(long, value_name = "AGE", value_parser = duration)]
     older_than: Duration,
     #[command(flatten)]
@@ -76,7 +76,7 @@ pub async fn prune(args: PruneArgs) -> Result<Exit> {
     if let Some((runtime, store)) = args.nats.connect(Role::Visitor).await? {
         let pruned = fleet::prune(&store, args.older_than).await?;
         runtime.prune(args.older_than).await?;
-        print::note(format!("Deleted the rows of {pruned} of the finished batches."));
+        print::note(format!("Finished batches whose rows were deleted: {pruned}."));
         return Ok(Exit::Completed);
     }
     let runtime = args.nats.runtime().await?;

@@ -68,7 +68,7 @@ impl Allowed {
         match self {
             Self::Any => parcel.unpack(skills),
             Self::Only(known) => known.get(&parcel.identity).cloned().ok_or_else(|| {
-                Error::invalid("the workflow is not the same as any that `--allow` names")
+                Error::invalid("the workflow differs, in its name or its content, from each that `--allow` names")
             }),
         }
     }

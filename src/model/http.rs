@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use reqwest::{Client, Response, redirect::Policy};
+use reqwest::{Client, Response, StatusCode, redirect::Policy};
 use tokio::time::{Sleep, sleep, timeout};
 
 use super::{
@@ -79,6 +79,9 @@ impl Exchange<'_> {
         let error = ErrorResponse::new(status.as_u16(), String::from_utf8_lossy(&body));
         let words = match error.message() {
             _ if status.is_redirection() => "a redirect to another server; check `base_url`",
+            "" if status == StatusCode::NOT_FOUND => {
+                "Not Found; check `base_url`, which often ends in /v1"
+            }
             "" => status.canonical_reason().unwrap_or("no explanation"),
             words => words,
         };

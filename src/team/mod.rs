@@ -64,7 +64,8 @@ impl Team {
         self.models.iter().find(|model| model.pricing().is_none()).map_or(Ok(()), |model| {
             Err(Error::invalid(format!(
                 "a dollar cap needs a `price` for every model, and `{}` has none. Add one, such as \
-                 `price: {{input: 3, output: 15}}` (dollars per million tokens)",
+                 `price: {{input: 3, output: 15}}` (dollars per million tokens), to its entry under \
+                 `models`. A bare `provider/name` has no entry: write one, and use its name",
                 model.label()
             )))
         })

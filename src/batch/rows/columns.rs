@@ -96,8 +96,8 @@ impl Columns {
         match missing.map(lacks).collect::<Vec<_>>().join(", ") {
             missing if missing.is_empty() => Ok(()),
             missing => refuse(format!(
-                "there is no column for {missing}. The columns are {}. Name each after the input \
-                 that it fills",
+                "there is no column for {missing}. The columns are {}. A column must have the \
+                 name of the input or the key that it fills",
                 listed(names())
             )),
         }

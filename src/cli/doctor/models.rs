@@ -147,7 +147,7 @@ fn embedded(subject: &str, model: &Resolved) -> Finding {
         }
         Presence::Downloadable(what) => Status::Warning.of(
             subject,
-            format!("the first run downloads {what}; --model or PETASOS_MODEL names another"),
+            format!("the first run downloads {what}. --model replaces only the default model"),
         ),
         Presence::Missing(why) => Status::Failed.of(subject, why),
     }

@@ -151,8 +151,8 @@ fn result_of(outcome: &Outcome) -> CallToolResult {
         let asked = outcome.pending().iter();
         lines.extend(asked.map(|it| format!("{} {}: {}", it.kind(), it.id(), it.summary())));
         lines.push(format!(
-            "A person must decide: `petasos pending` shows how, and `petasos resume {run}` then \
-             finishes the run. Calling this tool again would start another."
+            "A person must decide, with `petasos approve ID`, `reject ID` or, for an unknown outcome, \
+             `resolve ID`. `petasos resume {run}` then finishes the run. Calling this tool again would start another."
         ));
     }
     lines.extend((!output.is_empty()).then(|| output.into()));

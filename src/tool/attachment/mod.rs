@@ -34,7 +34,9 @@ fn message(mut text: String, paths: &[String], workspace: &Workspace) -> Result<
     let (mut images, mut image_bytes) = (Vec::new(), 0);
     for name in paths.iter().filter(|name| !name.is_empty()) {
         let cannot = |why: String| format!("cannot attach {}: {why}", clip(name, 300));
-        let content = read(&workspace.workdir.join(name), &workspace.home).map_err(cannot)?;
+        let content = read(&workspace.workdir.join(name), &workspace.home).map_err(|why| {
+            cannot(format!("{why}. The run works in {}", workspace.workdir.display()))
+        })?;
         if let Some(media_type) = image_type(&content) {
             image_bytes += content.len();
             let base64 = BASE64_STANDARD.encode(&content).into();

@@ -98,6 +98,7 @@ fn a_person_deletes_an_entry_or_a_whole_scope() {
     let first = listed(&rig)[0]["id"].as_str().unwrap().to_owned();
 
     rig.petasos(&["memory", "delete", &first, "absent"]).exits(2);
+    rig.petasos(&["memory", "delete", "--scope", "bo"]).exits(2);
     assert_eq!(listed(&rig).len(), 3);
     rig.petasos(&["memory", "delete", &first]).exits(0);
     rig.petasos(&["memory", "delete", "--scope", "named:bo"]).exits(0);
