@@ -94,6 +94,8 @@ fn inspect(db: &Connection, size: u64) -> Result<Found, Fault> {
 
 fn prepare(db: &Connection, version: usize) -> Result<(), Fault> {
     db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
+    // Pages of the default 4 KiB stay half empty when tools return a few kilobytes.
+    db.pragma_update(None, "page_size", 8_192)?;
     db.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;",
     )?;
