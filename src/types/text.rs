@@ -19,9 +19,8 @@ pub struct Text {
 
 impl Text {
     pub fn new(text: &str) -> Self {
-        // Serialising a string into memory cannot fail.
-        let literal = (!text.is_empty()).then(|| serde_json::value::to_raw_value(text).ok());
-        Self { literal: literal.flatten().map(Arc::from), len: text.len() }
+        let literal = (!text.is_empty()).then(|| escaped(text)).flatten();
+        Self { literal: literal.map(Arc::from), len: text.len() }
     }
 
     pub fn plain(&self) -> Cow<'_, str> {
@@ -53,6 +52,13 @@ impl Text {
             _ => self.plain().trim().is_empty(),
         }
     }
+}
+
+/// It cannot fail. The room for escapes spares most texts from growing their buffer.
+fn escaped(text: &str) -> Option<Box<RawValue>> {
+    let mut literal = Vec::with_capacity(text.len() + text.len() / 8 + 16);
+    serde_json::to_writer(&mut literal, text).ok()?;
+    RawValue::from_string(String::from_utf8(literal).ok()?).ok()
 }
 
 impl From<&str> for Text {

@@ -48,7 +48,7 @@ impl Protocol for Anthropic {
         }
         if !prompt.system.is_blank() {
             body.list("system", [prompt.system], |out, system| {
-                mark_cached(request, out.set("type", "text").set("text", system));
+                mark_cached(request, out.word("type", "text").set("text", system));
             });
         }
         write_history(request, body);
@@ -107,7 +107,7 @@ fn write_blocks<'a>(
     match message {
         Message::User(user) => write_content(&user.text, &user.images, out, mark),
         Message::Tool(result) => out.object(|out| {
-            out.set("type", "tool_result").set("tool_use_id", &result.call_id);
+            out.word("type", "tool_result").word("tool_use_id", &result.call_id);
             out.maybe("is_error", result.is_error.then_some(true));
             if result.images.is_empty() {
                 out.maybe("content", Some(&result.text).filter(|text| !text.is_blank()));
@@ -122,7 +122,7 @@ fn write_blocks<'a>(
             Block::Reasoning(block) => out.push(block),
             Block::Text(text, _) => write_content(text, &[], out, &|_| {}),
             Block::Call(call, _) => out.object(|out| {
-                out.set("type", "tool_use").set("id", &call.id).set("name", &call.name);
+                out.word("type", "tool_use").word("id", &call.id).word("name", &call.name);
                 out.raw("input", &[&call.arguments.plain()]);
             }),
         }),
@@ -137,14 +137,14 @@ fn write_content(
 ) {
     for image in images {
         out.object(|out| {
-            out.set("type", "image").object("source", |source| {
-                source.set("type", "base64").set("media_type", &image.media_type);
+            out.word("type", "image").object("source", |source| {
+                source.word("type", "base64").set("media_type", &image.media_type);
                 source.set("data", &image.base64);
             });
         });
     }
     if !text.is_blank() {
-        out.object(|out| mark(out.set("type", "text").set("text", text)));
+        out.object(|out| mark(out.word("type", "text").set("text", text)));
     }
 }
 

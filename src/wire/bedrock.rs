@@ -82,7 +82,7 @@ fn write_blocks<'a>(request: &Request<'a>, message: &'a Message, out: &mut Array
         Message::User(user) => write_content(&user.text, &user.images, out),
         Message::Tool(result) => out.object(|out| {
             out.object("toolResult", |out| {
-                out.set("toolUseId", &result.call_id).array("content", |out| {
+                out.word("toolUseId", &result.call_id).array("content", |out| {
                     write_content(&result.text, &result.images, out);
                     if result.text.is_blank() && result.images.is_empty() {
                         out.push(json!({"text": "(no output)"}));
@@ -95,7 +95,7 @@ fn write_blocks<'a>(request: &Request<'a>, message: &'a Message, out: &mut Array
             Block::Text(text, _) => write_content(text, &[], out),
             Block::Call(call, _) => out.object(|out| {
                 out.object("toolUse", |out| {
-                    out.set("toolUseId", &call.id).set("name", &call.name);
+                    out.word("toolUseId", &call.id).word("name", &call.name);
                     out.raw("input", &[&call.arguments.plain()]);
                 });
             }),

@@ -141,7 +141,10 @@ pub fn reported(body: &[u8]) -> Broken {
 }
 
 pub fn parse<'a, T: Deserialize<'a>>(data: &'a [u8]) -> Result<T, Broken> {
-    serde_json::from_slice(data).map_err(|cause| {
+    // Checking the text once is cheaper than checking each string in it.
+    let parsed =
+        str::from_utf8(data).map_or_else(|_| serde_json::from_slice(data), serde_json::from_str);
+    parsed.map_err(|cause| {
         // An error may have a shape that no reply has.
         match serde_json::from_slice::<Value>(data) {
             Ok(value) if !value.get(0).unwrap_or(&value)["error"].is_null() => reported(data),

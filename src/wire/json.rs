@@ -25,6 +25,15 @@ impl Object<'_> {
         self
     }
 
+    /// Like [`Self::set`], but much cheaper for the names and ids that each message repeats.
+    #[inline]
+    pub fn word(&mut self, key: &'static str, word: &str) -> &mut Self {
+        if word.bytes().any(|byte| matches!(byte, ..b' ' | b'"' | b'\\')) {
+            return self.set(key, word);
+        }
+        self.raw(key, &["\"", word, "\""])
+    }
+
     /// Leaves the key out if there is no value.
     pub fn maybe(&mut self, key: &'static str, value: Option<impl Serialize>) -> &mut Self {
         match value {
@@ -34,6 +43,7 @@ impl Object<'_> {
     }
 
     /// `pieces` must join into one JSON value.
+    #[inline]
     pub fn raw(&mut self, key: &'static str, pieces: &[&str]) -> &mut Self {
         let out = self.key(key);
         pieces.iter().for_each(|piece| out.extend_from_slice(piece.as_bytes()));
@@ -65,6 +75,7 @@ impl Object<'_> {
         })
     }
 
+    #[inline]
     fn key(&mut self, key: &'static str) -> &mut Vec<u8> {
         let out = self.0.next();
         out.push(b'"');
@@ -111,7 +122,12 @@ pub struct Str<'a>(Cow<'a, str>);
 impl<'a> Str<'a> {
     /// `None` if `value` is not a string.
     pub fn of(value: &'a RawValue) -> Option<Self> {
-        value.get().starts_with('"').then(|| serde_json::from_str(value.get()).ok())?
+        let inside = value.get().strip_prefix('"')?.strip_suffix('"')?;
+        if inside.contains('\\') {
+            serde_json::from_str(value.get()).ok()
+        } else {
+            Some(Self(inside.into()))
+        }
     }
 }
 

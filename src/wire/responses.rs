@@ -33,7 +33,7 @@ impl Protocol for Responses {
             });
         if !prompt.tools.is_empty() {
             body.list("tools", prompt.tools, |out, tool| {
-                out.set("type", "function").set("name", &tool.name).set("strict", false);
+                out.word("type", "function").set("name", &tool.name).set("strict", false);
                 out.set("description", &tool.description).set("parameters", &tool.parameters);
             });
         }
@@ -47,7 +47,7 @@ impl Protocol for Responses {
         if let Some(schema) = request.output_schema() {
             body.object("text", |text| {
                 text.object("format", |it| {
-                    write_openai_format(it.set("type", "json_schema"), schema)
+                    write_openai_format(it.word("type", "json_schema"), schema)
                 });
             });
         }
@@ -61,25 +61,25 @@ impl Protocol for Responses {
 fn write_items<'a>(request: &Request<'a>, message: &'a Message, out: &mut Array<'_>) {
     match message {
         Message::User(user) => out.object(|out| {
-            write_input(out.set("role", "user"), "content", &user.text, &user.images);
+            write_input(out.word("role", "user"), "content", &user.text, &user.images);
         }),
         Message::Tool(result) => out.object(|out| {
-            out.set("type", "function_call_output").set("call_id", &result.call_id);
+            out.word("type", "function_call_output").word("call_id", &result.call_id);
             write_input(out, "output", &result.text, &result.images);
         }),
         Message::Assistant(assistant) => for_each_block(request, assistant, |block| match block {
             Block::Reasoning(item) => out.push(item),
             Block::Text(text, slot) => out.object(|out| {
-                out.set("type", "message").set("role", "assistant").set("status", "completed");
+                out.word("type", "message").word("role", "assistant").set("status", "completed");
                 out.maybe("id", slot.get("id")).maybe("phase", slot.get("phase"));
                 out.list("content", [text], |part, text| {
-                    part.set("type", "output_text").set("text", text).raw("annotations", &["[]"]);
+                    part.word("type", "output_text").set("text", text).raw("annotations", &["[]"]);
                 });
             }),
             Block::Call(call, slot) => out.object(|out| {
-                out.set("type", "function_call").maybe("id", slot.get("id"));
-                out.set("call_id", &call.id)
-                    .set("name", &call.name)
+                out.word("type", "function_call").maybe("id", slot.get("id"));
+                out.word("call_id", &call.id)
+                    .word("name", &call.name)
                     .set("arguments", &call.arguments);
             }),
         }),
@@ -92,11 +92,11 @@ fn write_input(out: &mut Object<'_>, key: &'static str, text: &Text, images: &[I
         return;
     }
     out.array(key, |parts| {
-        parts.object(|part| _ = part.set("type", "input_text").set("text", text));
+        parts.object(|part| _ = part.word("type", "input_text").set("text", text));
         for image in images {
             parts.object(|part| {
                 set_data_url(
-                    part.set("type", "input_image").set("detail", "auto"),
+                    part.word("type", "input_image").set("detail", "auto"),
                     "image_url",
                     image,
                 );

@@ -31,7 +31,7 @@ impl Protocol for Chat {
         body.set("model", request.model).array("messages", |out| write_history(request, out));
         if !prompt.tools.is_empty() {
             body.list("tools", prompt.tools, |out, tool| {
-                out.set("type", "function").set("function", tool);
+                out.word("type", "function").set("function", tool);
             });
         }
         let newer_cap = dialect.has(Quirk::CompletionCap);
@@ -48,7 +48,7 @@ impl Protocol for Chat {
         }
         if let Some(schema) = request.output_schema() {
             body.object("response_format", |format| {
-                format.set("type", "json_schema");
+                format.word("type", "json_schema");
                 format.object("json_schema", |out| write_openai_format(out, schema));
             });
         }
@@ -61,13 +61,13 @@ impl Protocol for Chat {
 
 fn write_history<'a>(request: &Request<'a>, out: &mut Array<'_>) {
     if !request.prompt.system.is_empty() {
-        out.object(|out| write_content(out.set("role", "system"), request.prompt.system, &[]));
+        out.object(|out| write_content(out.word("role", "system"), request.prompt.system, &[]));
     }
     for turn in turns(request.prompt.messages) {
         for message in turn {
             out.object(|out| match message {
                 Message::User(user) => {
-                    write_content(out.set("role", "user"), &user.text, &user.images);
+                    write_content(out.word("role", "user"), &user.text, &user.images);
                 }
                 Message::Assistant(assistant) => write_assistant(request, assistant, out),
                 Message::Tool(result) => write_result(request.dialect, result, out),
@@ -86,11 +86,11 @@ fn write_content(out: &mut Object<'_>, text: &Text, images: &[Image]) {
     }
     out.array("content", |parts| {
         if !text.is_empty() {
-            parts.object(|part| _ = part.set("type", "text").set("text", text));
+            parts.object(|part| _ = part.word("type", "text").set("text", text));
         }
         for image in images {
             parts.object(|part| {
-                part.set("type", "image_url");
+                part.word("type", "image_url");
                 part.object("image_url", |url| set_data_url(url, "url", image));
             });
         }
@@ -98,7 +98,7 @@ fn write_content(out: &mut Object<'_>, text: &Text, images: &[Image]) {
 }
 
 fn write_result(dialect: Dialect, result: &ToolResult, out: &mut Object<'_>) {
-    out.set("role", "tool").set("tool_call_id", call_id(dialect, &result.call_id));
+    out.word("role", "tool").word("tool_call_id", &call_id(dialect, &result.call_id));
     let images = if dialect.has(Quirk::NoToolImages) { &[] } else { &*result.images };
     write_content(out, &result.text, images);
 }
@@ -110,7 +110,7 @@ fn write_tool_images(turn: &[Message], out: &mut Array<'_>) {
     if !images.is_empty() {
         out.push(json!({"role": "assistant", "content": "I will look at the images."}));
         let caption = "These are the images that the tools returned.".into();
-        out.object(|out| write_content(out.set("role", "user"), &caption, &images));
+        out.object(|out| write_content(out.word("role", "user"), &caption, &images));
     }
 }
 
@@ -119,7 +119,7 @@ fn write_assistant<'a>(request: &Request<'a>, message: &'a Assistant, out: &mut 
     let payload = reasoning.map_or(&Value::Null, |reasoning| &reasoning.payload);
     let thought = reasoning.map(|reasoning| &reasoning.text);
     let text = Some(&message.text).filter(|text| !text.is_empty());
-    out.set("role", "assistant");
+    out.word("role", "assistant");
     match payload["field"].as_str() {
         Some("content") => out.array("content", |parts| {
             let thinking = [json!({"type": "text", "text": thought})];
@@ -151,8 +151,10 @@ fn write_assistant<'a>(request: &Request<'a>, message: &'a Assistant, out: &mut 
 }
 
 fn write_call(dialect: Dialect, call: &ToolCall, out: &mut Object<'_>) {
-    out.set("id", call_id(dialect, &call.id)).set("type", "function");
-    out.object("function", |out| _ = out.set("name", &call.name).set("arguments", &call.arguments));
+    out.word("id", &call_id(dialect, &call.id)).word("type", "function");
+    out.object("function", |out| {
+        _ = out.word("name", &call.name).set("arguments", &call.arguments)
+    });
 }
 
 /// The same id always maps to the same one, so that a request extends the one before.

@@ -22,11 +22,12 @@ pub struct ChatReader {
     call_extras: Vec<Value>,
 }
 
+/// What is rare is boxed, since one of these is built and moved for each piece of a stream.
 #[derive(Deserialize)]
 struct Chunk<'a> {
     #[serde(borrow)]
     choices: Option<Vec<Choice<'a>>>,
-    usage: Option<Usage>,
+    usage: Option<Box<Usage>>,
     error: Option<&'a RawValue>,
 }
 
@@ -34,7 +35,7 @@ struct Chunk<'a> {
 struct Choice<'a> {
     #[serde(borrow)]
     delta: Option<Piece<'a>>,
-    message: Option<Piece<'a>>,
+    message: Option<Box<Piece<'a>>>,
     finish_reason: Option<Str<'a>>,
     error: Option<&'a RawValue>,
 }
@@ -48,8 +49,8 @@ struct Piece<'a> {
     reasoning: Option<&'a RawValue>,
     reasoning_text: Option<&'a RawValue>,
     reasoning_details: Option<Vec<Value>>,
-    reasoning_opaque: Option<Value>,
-    extra_content: Option<Value>,
+    reasoning_opaque: Option<Box<Value>>,
+    extra_content: Option<Box<Value>>,
     tool_calls: Option<Vec<CallPiece<'a>>>,
 }
 
@@ -114,7 +115,7 @@ impl ChatReader {
         if chunk.error.is_some() {
             return Err(reported(data));
         }
-        draft.tokens = chunk.usage.and_then(Usage::tokens).or(draft.tokens);
+        draft.tokens = chunk.usage.and_then(|usage| usage.tokens()).or(draft.tokens);
         let Some(choice) = chunk.choices.into_iter().flatten().next() else { return Ok(()) };
         if let Some(error) = choice.error {
             return Err(reported(error.get().as_bytes()));
@@ -125,7 +126,7 @@ impl ChatReader {
                 // The calls of a whole message are whole, whatever their ids and numbers.
                 let calls = message.tool_calls.iter_mut().flatten();
                 calls.zip(0..).for_each(|(call, position)| call.index = Some(position));
-                self.read_piece(message, draft)?;
+                self.read_piece(*message, draft)?;
             }
             (None, None) => {}
         }
@@ -144,9 +145,13 @@ impl ChatReader {
             self.think(field, &thought, draft);
         }
         piece.reasoning_details.into_iter().flatten().for_each(|detail| self.add_detail(detail));
-        let opaque =
-            [("reasoning_opaque", piece.reasoning_opaque), ("extra_content", piece.extra_content)];
-        self.payload.extend(opaque.into_iter().filter_map(|(key, it)| Some((key.into(), it?))));
+        for (key, value) in
+            [("reasoning_opaque", piece.reasoning_opaque), ("extra_content", piece.extra_content)]
+        {
+            if let Some(value) = value {
+                self.payload.insert(key.into(), *value);
+            }
+        }
         if let Some(content) = piece.content {
             self.read_content(content, draft)?;
         }
