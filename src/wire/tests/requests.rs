@@ -16,6 +16,7 @@ struct Case {
     tools: Vec<ToolSpec>,
     schema: Option<Value>,
     effort: Option<&'static str>,
+    call_id: &'static str,
     extra_body: Map<String, Value>,
 }
 
@@ -29,6 +30,7 @@ impl Case {
             tools: vec![ToolSpec { name: "log".into(), description: "Logs.".into(), parameters }],
             schema: None,
             effort: None,
+            call_id: "c1",
             extra_body: Map::new(),
         }
     }
@@ -41,7 +43,7 @@ impl Case {
         let image =
             Image { name: "a".into(), media_type: "image/png".into(), base64: "cG5n".into() };
         let result = ToolResult {
-            call_id: "c1".into(),
+            call_id: self.call_id.into(),
             text: "ok".into(),
             is_error: false,
             images: vec![image],
@@ -163,6 +165,16 @@ fn a_schema_that_asks_for_undeclared_fields_is_not_narrowed() {
         let body = Case { schema: Some(open.clone()), tools: Vec::new(), ..Case::new(mode) }.body();
         let text = body.to_string().replace('\\', "");
         assert!(!text.contains(r#""additionalProperties":false"#), "{body}");
+    }
+}
+
+#[test]
+fn an_id_stays_text_whatever_it_holds() {
+    for mode in MODES {
+        for call_id in [r#"c","x":"y"#, r"c\n", "c\n", "c\u{1f}", "é\u{7f}"] {
+            let body = Case { call_id, ..Case::new(mode) }.body().to_string();
+            assert!(body.contains(&json!(call_id).to_string()), "{mode:?}: {body}");
+        }
     }
 }
 
