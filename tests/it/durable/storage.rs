@@ -56,9 +56,11 @@ fn another_programs_database_is_refused_and_left_as_it_is() {
 
 #[test]
 fn a_damaged_store_is_refused_and_left_as_it_is() {
-    let damages: [fn(&mut Vec<u8>); 3] = [
+    let damages: [fn(&mut Vec<u8>); 4] = [
         |bytes| bytes[..16].fill(b'x'),
         |bytes| bytes[4096..].fill(0xff),
+        // The first page, which has the schema, stays whole.
+        |bytes| bytes[8192..].fill(0xff),
         |bytes| bytes.truncate(bytes.len() / 2),
     ];
     for damage in damages {
