@@ -54,7 +54,8 @@ impl Text {
     }
 }
 
-/// It cannot fail. The room for escapes spares most texts from growing their buffer.
+/// It cannot fail. Unlike `to_raw_value` it seldom grows its buffer, which lowers the peak memory
+/// of many conversations, though the literal is then scanned once more.
 fn escaped(text: &str) -> Option<Box<RawValue>> {
     let mut literal = Vec::with_capacity(text.len() + text.len() / 8 + 16);
     serde_json::to_writer(&mut literal, text).ok()?;
