@@ -22,9 +22,9 @@ tools:
     effect: read_only
     no_effect_exits: [3]
   refund:
-    description: Refunds this order. Look it up first.
+    description: Refunds this order.
     args:
-      cents: {type: integer, minimum: 1}
+      cents: {type: integer, minimum: 1, description: "The order's price, or a part of it."}
     run: [sh, workflows/data/support/orders.sh, refund, "{{ inputs.order }}", "{{ args.cents }}"]
     once: "refund:{{ inputs.order }}"
     approve_if: args.cents > 5000
@@ -35,15 +35,18 @@ agents:
   # A starting point for support: a short window that never loses an id.
   clerk:
     instructions: |
-      You answer a shop's customers, briefly and kindly. Look up the order first.
+      You answer a shop's customers, briefly and kindly.
       Refund an order that is broken or lost, and no other. Promise nothing that you have not done.
     tools: [look_up_order, refund]
     max_iterations: 12
     context: {strategy: sliding_window, window: 10, pin: ['ORD-\d+']}
 
 steps:
+  # A step, because a small model may skip the look-up and invent the price.
+  order: {tool: look_up_order}
+
   reply:
     agent: clerk
-    prompt: "About order {{ inputs.order }}, the customer writes: {{ inputs.message }}"
+    prompt: "About order {{ steps.order.output }}, the customer writes: {{ inputs.message }}"
 
 on_failure: Sorry, we could not handle this at once. A person will write to you today.

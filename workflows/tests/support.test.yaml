@@ -3,6 +3,7 @@
 workflow: ../support.yaml
 
 x-apology: &apology Sorry, we could not handle this at once. A person will write to you today.
+x-mug: &mug "ORD-1001: stoneware mug, 1800 cents, delivered"
 x-lost-machine: &lost-machine
   inputs: {order: ORD-1002, message: It never came. Refund me.}
   tools:
@@ -13,15 +14,14 @@ scenarios:
   a small refund needs nobody:
     replies:
       clerk:
-        - call: look_up_order
         - call: {tool: refund, args: {cents: 1800}}
         - I am sorry about the mug. Your $18 is on its way back.
     tools:
-      look_up_order: "ORD-1001: stoneware mug, 1800 cents, delivered"
+      look_up_order: *mug
       refund: Refunded 1800 cents for ORD-1001.
     expect:
       conversations:
-        reply: {prompt: {contains: [ORD-1001, in pieces]}, tools: [look_up_order, refund]}
+        reply: {prompt: {contains: [ORD-1001, 1800 cents, in pieces]}, tools: [look_up_order, refund]}
       called: {tool: refund, args: {cents: 1800}}
       output: {contains: $18}
 
@@ -54,20 +54,25 @@ scenarios:
   a refund that may have gone through is not tried again:
     replies:
       clerk: {call: {tool: refund, args: {cents: 1800}}, repeat: true}
-    tools: {refund: {unknown: the connection was lost}}
+    tools: {look_up_order: *mug, refund: {unknown: the connection was lost}}
     expect:
       status: waiting
       called: {tool: refund, times: 1}
 
-  every tool fails:
+  the order system is down:
+    tools: {"*": {error: the order system is down}}
+    expect: {status: failed, output: *apology, iterations: 0, not_called: refund}
+
+  every call of the clerk fails:
     replies:
       clerk: {call: look_up_order, repeat: true}
-    tools: {"*": {error: the order system is down}}
+    tools: {look_up_order: [*mug, {error: the order system is down}]}
     expect: {status: failed, output: *apology, iterations: {max: 8}, not_called: refund}
 
   the model times out:
     replies:
       clerk: {fail: timeout, repeat: true}
+    tools: {look_up_order: *mug}
     expect: {status: failed, output: *apology, error: {contains: timed out}, iterations: 0}
 
   the model talks nonsense:
@@ -76,4 +81,5 @@ scenarios:
         - call: {tool: refund, args: {cents: -5}}
         - call: {tool: refund, args: '{"cents": 18'}
         - call: give_everything_away
+    tools: {look_up_order: *mug}
     expect: {status: failed, output: *apology, not_called: refund}
