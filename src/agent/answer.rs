@@ -131,7 +131,7 @@ pub fn judge(machine: &Machine, rules: &Rules<'_>) -> Record {
         Finish::Complete => {}
     }
     let output = (rules.read_answer)(&text);
-    let tools = machine.opening().map_or(&[][..], |start| &start.tools);
+    let (_, _, tools) = machine.role();
     // An answer that fits a type of its own is one, whatever it looks like.
     let is_typed = output.as_ref().is_ok_and(|output| !output.is_string());
     if let Some(tool) = leaked_call(&text, tools).filter(|_| !is_typed) {

@@ -83,6 +83,18 @@ fn the_steps_type_and_check_bind_whoever_answers() {
 }
 
 #[test]
+fn a_call_written_as_text_is_sent_back_after_a_handoff_too() {
+    let provider = Provider::by_turn([
+        to("billing"),
+        Answer::text(r#"<tool_call>{"name": "pay", "arguments": {}}</tool_call>"#),
+        Answer::text("Done."),
+    ]);
+
+    assert_eq!(run(&Project::new(), &on(&provider, DESK), &[]).exits(0).json()["output"], "Done.");
+    assert_says(provider.requests()[2].text(), &["a tool call written as text"]);
+}
+
+#[test]
 fn a_chats_next_turn_begins_with_whoever_had_it_last() {
     let project = Project::new();
     let provider = Provider::start(|request| match request.system.as_str() {
