@@ -16,20 +16,26 @@ pub struct Parts<'a> {
 
 /// By delegation and handoffs too.
 #[derive(Default)]
-pub struct Reach<'a> {
+pub struct Reachable<'a> {
     pub agents: IndexSet<&'a str>,
+    /// Those of them that are reached by more than steps with a `model` of their own.
+    on_own_model: IndexSet<&'a str>,
     /// The entries under `tools` that may apply.
     pub tools: IndexSet<&'a str>,
 }
 
 impl Parts<'_> {
     /// What these steps and their groups' steps reach. With none, any agent may be asked.
-    pub fn reach_of_all<'r>(&'r self, steps: &'r [PartialStep<'_>]) -> Reach<'r> {
+    pub fn reach_of_all<'r>(&'r self, steps: &'r [PartialStep<'_>]) -> Reachable<'r> {
         match steps {
-            [] => self.extend(Reach {
-                agents: self.agents.keys().map(String::as_str).collect(),
-                ..Reach::default()
-            }),
+            [] => {
+                let agents: IndexSet<_> = self.agents.keys().map(String::as_str).collect();
+                self.extend(Reachable {
+                    on_own_model: agents.clone(),
+                    agents,
+                    tools: IndexSet::new(),
+                })
+            }
             _ => self.reach(PartialStep::all_in(steps)),
         }
     }
@@ -38,12 +44,14 @@ impl Parts<'_> {
     pub fn reach<'r, 'c: 'r>(
         &'r self,
         steps: impl IntoIterator<Item = &'r PartialStep<'c>>,
-    ) -> Reach<'r> {
-        let mut reach = Reach::default();
+    ) -> Reachable<'r> {
+        let mut reach = Reachable::default();
         for step in steps.into_iter().filter_map(|partial| partial.step.as_ref()) {
             match &step.action {
                 Action::Prompt(prompt) => {
                     reach.agents.extend(prompt.judges().chain([prompt.agent.as_deref()]).flatten());
+                    let agent = prompt.agent.as_deref().filter(|_| prompt.model.is_none());
+                    reach.on_own_model.extend(prompt.judges().chain([agent]).flatten());
                 }
                 Action::Tool(call) => reach.tools.extend(self.settings_for(&call.tool)),
                 _ => {}
@@ -55,7 +63,14 @@ impl Parts<'_> {
     /// Apart from those that steps name themselves.
     pub fn models_in_use(&self, steps: &[PartialStep<'_>]) -> Names {
         let reach = self.reach_of_all(steps);
-        let agents = reach.agents.iter().filter_map(|name| Some(&self.agents.get(*name)?.models));
+        let agents = reach.agents.iter().filter_map(|name| {
+            let Read { value: agent, models, .. } = self.agents.get(*name)?;
+            let mut models = models.clone();
+            if !reach.on_own_model.contains(*name) {
+                models.retain(|model, _| agent.context_model.as_ref() == Some(model));
+            }
+            Some(models)
+        });
         let tools = reach.tools.iter().filter_map(|name| Some(&self.tools.get(*name)?.models));
         let asks_the_default =
             |partial: &&PartialStep<'_>| match partial.step.as_ref().map(|it| &it.action) {
@@ -66,16 +81,16 @@ impl Parts<'_> {
             };
         let default = PartialStep::all_in(steps).into_iter().find(asks_the_default);
         let default = default.map(|partial| (models::DEFAULT.to_owned(), partial.at.span()));
-        agents.chain(tools).flat_map(Names::clone).chain(default).collect()
+        agents.chain(tools.cloned()).flatten().chain(default).collect()
     }
 
-    fn extend<'r>(&'r self, mut reach: Reach<'r>) -> Reach<'r> {
+    fn extend<'r>(&'r self, mut reach: Reachable<'r>) -> Reachable<'r> {
         let mut at = 0;
         while let Some(name) = reach.agents.get_index(at) {
             if let Some(Read { value: agent, .. }) = self.agents.get(*name) {
-                reach
-                    .agents
-                    .extend(agent.delegates.iter().chain(&agent.handoffs).map(String::as_str));
+                let others = agent.delegates.iter().chain(&agent.handoffs).map(String::as_str);
+                reach.agents.extend(others.clone());
+                reach.on_own_model.extend(others);
                 for tool in &agent.tools {
                     reach.tools.extend(self.settings_for(tool));
                 }

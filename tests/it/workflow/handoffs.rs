@@ -136,3 +136,25 @@ fn a_subagent_can_hand_off_and_its_parent_gets_the_answer() {
         &["Settled."],
     );
 }
+
+#[test]
+fn a_model_that_a_step_overrides_needs_a_price_only_if_a_handoff_can_reach_it() {
+    let provider = Provider::by_turn([Answer::text("Done.")]);
+    let mut flow = json!({
+        "budget": {"cost_usd": 1},
+        "models": {
+            "default": {"model": "unpriced", "base_url": provider.url()},
+            "other": {"model": "priced", "base_url": provider.url(), "price": {"input": 1, "output": 1}},
+        },
+        "agents": {"front": {"instructions": "Front."}},
+        "steps": {"reply": {"agent": "front", "model": "other", "prompt": "Hello."}},
+    });
+    assert_eq!(run(&Project::new(), &flow.to_string(), &[]).exits(0).json()["output"], "Done.");
+
+    flow["agents"] = json!({
+        "front": {"handoffs": ["billing"]},
+        "billing": {"model": "other", "handoffs": ["front"]},
+    });
+    let refusal = run(&Project::new(), &flow.to_string(), &[]).exits(2);
+    assert_says(refusal.err, &["the model `default` has no `price`"]);
+}
