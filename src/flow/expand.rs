@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::{
     group::Members,
@@ -76,8 +76,8 @@ fn used(
     with: &IndexMap<String, ValueTemplate>,
     state: StateMode,
 ) -> Result<Arc<Instance>, String> {
-    let given = with.iter().map(|(name, it)| Ok((name.clone(), it.render(&member.variables)?)));
-    let inputs = workflow.inputs.conform_inputs(given.collect::<Result<Map<_, _>, String>>()?)?;
+    let given = ValueTemplate::render_map(with, &member.variables)?;
+    let inputs = workflow.inputs.conform_inputs(given)?;
     Ok(Arc::new(Instance {
         definition: workflow.clone(),
         root: member.instance.root.clone(),

@@ -9,7 +9,7 @@ use crate::{
     types::{Fingerprint, Scope, digest},
     workflow::{
         Action, CommandLine, Definition, Judge, MemoryScope, PromptStep, RunStep, Schema, Template,
-        ToolStep, Variables, WaitStep,
+        ToolStep, ValueTemplate, Variables, WaitStep,
     },
 };
 
@@ -162,7 +162,7 @@ pub fn command(step: &RunStep, variables: &Variables) -> Result<Value, String> {
 }
 
 pub fn arguments(step: &ToolStep, variables: &Variables) -> Result<Value, String> {
-    step.with.iter().map(|(name, it)| Ok((name.clone(), it.render(variables)?))).collect()
+    ValueTemplate::render_map(&step.with, variables).map(Value::Object)
 }
 
 fn words(line: &CommandLine, variables: &Variables) -> Result<Value, String> {

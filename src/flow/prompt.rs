@@ -69,7 +69,7 @@ fn after_merge(
     check: usize,
     result: MergeResult,
 ) -> Result<Move, String> {
-    let conflicts = context.state.refusals.iter().filter(|refuser| **refuser == check).count();
+    let conflicts = context.state.refusals_by(check);
     match result {
         MergeResult::Done => Ok(Move::complete(answer)),
         MergeResult::Conflict { advice, .. } if conflicts < MAX_CONFLICTS => {
@@ -188,7 +188,7 @@ fn send_back(
     said: &str,
 ) -> Result<Move, String> {
     let retries = step.checks[check].retries;
-    let refusals = context.state.refusals.iter().filter(|refuser| **refuser == check).count();
+    let refusals = context.state.refusals_by(check);
     if refusals >= retries as usize {
         return Err(check_given_up(said, retries));
     }

@@ -30,7 +30,7 @@ pub struct StepState {
     /// How many answers checks have refused, and what the last check said.
     pub rework: Option<(u32, Text)>,
     /// The checks that refused one since it last started.
-    pub refusals: Vec<usize>,
+    refusals: Vec<usize>,
     /// Its checks have passed, and the merge of its agent's copy has begun.
     pub is_merging: bool,
 }
@@ -93,6 +93,11 @@ impl StepState {
             | of_a_conversation!()
             | of_any_scope!() => {}
         }
+    }
+
+    /// How many answers this check has refused since the step last started.
+    pub fn refusals_by(&self, check: usize) -> usize {
+        self.refusals.iter().filter(|refuser| **refuser == check).count()
     }
 
     /// A name for something of the step's that shares nothing with its like before a restart.

@@ -116,7 +116,7 @@ fn shape(member: &Member, state: &StepState) -> Value {
     let step = member.step();
     let is_skipped = state.ending.as_ref().is_some_and(|it| it.status == Status::Skipped);
     // Not in the fingerprint, or a new deadline would have `--reuse` ask again what was answered.
-    let deadline = step.timeout.filter(|_| step.action.has_deadline());
+    let deadline = step.timeout.filter(|_| member.acts() && step.action.has_deadline());
     match member.kind {
         // No record says which state it saw, so its condition counts as it is written.
         MemberKind::Step | MemberKind::Skipped if is_skipped => {
@@ -130,14 +130,9 @@ fn shape(member: &Member, state: &StepState) -> Value {
             ])
         }
         MemberKind::Step | MemberKind::Skipped => {
-            json!([
-                is_wanted(member).ok(),
-                items_of(member).ok(),
-                step.repeat.is_some(),
-                deadline.filter(|_| member.acts())
-            ])
+            json!([is_wanted(member).ok(), items_of(member).ok(), step.repeat.is_some(), deadline])
         }
-        MemberKind::Item => json!([step.repeat.is_some(), deadline.filter(|_| member.acts())]),
+        MemberKind::Item => json!([step.repeat.is_some(), deadline]),
         MemberKind::Round => json!(deadline),
         MemberKind::Pause(_) => Value::Null,
     }

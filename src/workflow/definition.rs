@@ -12,9 +12,9 @@ use super::{
     yaml::{Diagnostic, Diagnostics},
 };
 use crate::types::{
-    AgentSettings, Effect, Error, Limits, ModelConfig, Money, RateLimit, Result, Secret,
+    AgentSettings, Effect, Error, Limits, ModelConfig, Money, Period, RateLimit, Result, Secret,
+    SharedBudget,
 };
-use crate::types::{Period, SharedBudget};
 
 /// Looks up an environment variable.
 pub type Environment<'a> = &'a (dyn Fn(&str) -> Option<String> + Sync);

@@ -37,7 +37,7 @@ impl Trigger {
     /// The inputs of the run that it starts; `None` if its `if` is false.
     pub fn inputs(&self, variables: &Variables) -> Result<Option<Map<String, Value>>, String> {
         match self.condition.as_ref().map_or(Ok(true), |it| it.holds(variables))? {
-            true => render(&self.with, variables).map(Some),
+            true => ValueTemplate::render_map(&self.with, variables).map(Some),
             false => Ok(None),
         }
     }
@@ -53,13 +53,6 @@ impl Trigger {
 
 impl NotifyRule {
     pub fn arguments(&self, variables: &Variables) -> Result<Value, String> {
-        render(&self.with, variables).map(Value::Object)
+        ValueTemplate::render_map(&self.with, variables).map(Value::Object)
     }
-}
-
-fn render(
-    with: &IndexMap<String, ValueTemplate>,
-    variables: &Variables,
-) -> Result<Map<String, Value>, String> {
-    with.iter().map(|(name, value)| Ok((name.clone(), value.render(variables)?))).collect()
 }

@@ -32,7 +32,7 @@ const KEYS_OF_BUILT_INS: [(&[&str], &[BuiltIn]); 3] = [
     (&["writable"], &[BuiltIn::Terminal]),
     (&search::KEYS, &[BuiltIn::WebSearch]),
 ];
-const LEGAL_NAME: &str = "use up to 64 ASCII letters, digits, `_` and `-`";
+pub const LEGAL_NAME: &str = "use up to 64 ASCII letters, digits, `_` and `-`";
 
 /// The tools that exist without this file's `tools` block.
 pub struct Supplied<'a> {

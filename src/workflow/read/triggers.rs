@@ -7,6 +7,7 @@ use super::{
     actions::{check_with, with},
     scope::{TemplateSite, Visible},
     templates::Templates,
+    tools::LEGAL_NAME,
     variables,
 };
 use crate::{
@@ -29,8 +30,8 @@ pub fn triggers(at: Cursor<'_>, inputs: &Schema, is_stored: bool) -> IndexMap<St
 
 fn trigger(at: Cursor<'_>, inputs: &Schema) -> Option<Trigger> {
     if !is_legal_tool_name(at.name()) {
-        let help = "use up to 64 ASCII letters, digits, `_` and `-`";
-        at.key().complain(format!("`{}` cannot be a trigger's name", excerpt(at.name())), help);
+        at.key()
+            .complain(format!("`{}` cannot be a trigger's name", excerpt(at.name())), LEGAL_NAME);
     }
     let (trigger, templates) = (at.section(grammar::TRIGGER), Templates::default());
     let (source, place) = match trigger.one_of(&["cron", "webhook"]) {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use minijinja::value::Serde;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 pub(super) use engine::{Code, Form, LITERALS, is_identifier};
 use engine::{Escape, Nulls};
@@ -62,10 +62,10 @@ impl Variables {
     }
 
     /// What templates see as `inputs`.
-    pub fn inputs(&self) -> serde_json::Map<String, Value> {
+    pub fn inputs(&self) -> Map<String, Value> {
         match self.0.get("inputs").map(serde_json::to_value) {
             Some(Ok(Value::Object(inputs))) => inputs,
-            _ => serde_json::Map::new(),
+            _ => Map::new(),
         }
     }
 
@@ -210,11 +210,15 @@ impl ValueTemplate {
             Self::Text(template) => template.render(variables).map(Value::String),
             Self::Typed(code) => code.evaluate(variables, Nulls::Allowed),
             Self::List(items) => items.iter().map(|item| item.render(variables)).collect(),
-            Self::Map(entries) => entries
-                .iter()
-                .map(|(key, value)| Ok((key.clone(), value.render(variables)?)))
-                .collect(),
+            Self::Map(entries) => Self::render_map(entries, variables).map(Value::Object),
         }
+    }
+
+    pub fn render_map(
+        entries: &IndexMap<String, Self>,
+        variables: &Variables,
+    ) -> Result<Map<String, Value>, String> {
+        entries.iter().map(|(key, value)| Ok((key.clone(), value.render(variables)?))).collect()
     }
 }
 
