@@ -149,12 +149,12 @@ pub fn repair_history(mut messages: Vec<Message>) -> Vec<Message> {
 
 /// Likewise, for messages whose calls have been repaired.
 pub fn repair_order(messages: Vec<Message>) -> Vec<Message> {
-    let mut settled: Vec<Message> = Vec::with_capacity(messages.len() + 1);
+    let mut repaired: Vec<Message> = Vec::with_capacity(messages.len() + 1);
     let mut ids = HashSet::new();
     let mut rest = messages.into_iter().peekable();
     while let Some(message) = rest.next() {
         match message {
-            Message::User(user) => push_user(&mut settled, user),
+            Message::User(user) => push_user(&mut repaired, user),
             Message::Assistant(assistant) => {
                 let mut results = Vec::new();
                 while let Some(Message::Tool(result)) =
@@ -162,35 +162,35 @@ pub fn repair_order(messages: Vec<Message>) -> Vec<Message> {
                 {
                     results.push(result);
                 }
-                push_assistant(&mut settled, assistant, results, &mut ids);
+                push_assistant(&mut repaired, assistant, results, &mut ids);
             }
             Message::Tool(_) => {}
         }
     }
-    if !matches!(settled.last(), None | Some(Message::Assistant(_))) {
-        settled.push(Message::assistant(INTERRUPTED_TURN));
+    if !matches!(repaired.last(), None | Some(Message::Assistant(_))) {
+        repaired.push(Message::assistant(INTERRUPTED_TURN));
     }
-    settled
+    repaired
 }
 
-fn push_user(settled: &mut Vec<Message>, mut user: User) {
+fn push_user(repaired: &mut Vec<Message>, mut user: User) {
     if user.text.is_blank() {
         user.text = BLANK.into();
     }
-    match settled.last_mut() {
+    match repaired.last_mut() {
         Some(Message::User(last)) => {
             last.text = format!("{}\n\n{}", last.text, user.text).into();
             last.images.append(&mut user.images);
         }
         Some(Message::Tool(_)) => {
-            settled.extend([Message::assistant(INTERRUPTED_TURN), Message::User(user)])
+            repaired.extend([Message::assistant(INTERRUPTED_TURN), Message::User(user)])
         }
-        Some(Message::Assistant(_)) | None => settled.push(Message::User(user)),
+        Some(Message::Assistant(_)) | None => repaired.push(Message::User(user)),
     }
 }
 
 fn push_assistant(
-    settled: &mut Vec<Message>,
+    repaired: &mut Vec<Message>,
     mut assistant: Assistant,
     mut results: Vec<ToolResult>,
     ids: &mut HashSet<String>,
@@ -198,11 +198,11 @@ fn push_assistant(
     if assistant.calls.is_empty() && assistant.text.is_blank() {
         return;
     }
-    if settled.is_empty() {
-        settled.push(Message::user(BLANK));
+    if repaired.is_empty() {
+        repaired.push(Message::user(BLANK));
     }
     if let Some(Message::Assistant(last)) =
-        settled.pop_if(|last| matches!(last, Message::Assistant(_)))
+        repaired.pop_if(|last| matches!(last, Message::Assistant(_)))
     {
         assistant.text = format!("{}\n\n{}", last.text, assistant.text).trim_end().into();
     }
@@ -219,8 +219,8 @@ fn push_assistant(
         ids.insert(call.id.clone());
         answers.push(Message::Tool(ToolResult { call_id: call.id.clone(), ..result }));
     }
-    settled.push(Message::Assistant(assistant));
-    settled.append(&mut answers);
+    repaired.push(Message::Assistant(assistant));
+    repaired.append(&mut answers);
 }
 
 /// Every message of a conversation as it first was: not clipped, annotated or compressed.

@@ -38,7 +38,7 @@ impl Machine {
         settings.max_iterations.map(|cap| IterationCount { used: self.iterations, cap })
     }
 
-    /// The note that the fuller of the run's and the agent's own gauge calls for.
+    /// The note that the run's or the agent's own count calls for, whichever is nearer its cap.
     pub fn budget_note(&self, run: IterationCount, settings: &AgentSettings) -> Option<Record> {
         let own = self.own_iteration_count(settings).filter(|own| own.percent() > run.percent());
         let iteration_count @ IterationCount { used, cap } = own.unwrap_or(run);

@@ -27,7 +27,7 @@ pub struct Setup<'a> {
     pub registry_of: &'a dyn Fn(&Arc<Blueprint>) -> Arc<ToolRegistry>,
 }
 
-/// What a run will ask of its bound.
+/// Where a run begins, which decides what must be bound.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum EntryPoint {
     Steps,
@@ -38,7 +38,7 @@ pub enum EntryPoint {
 }
 
 impl BoundWorkflow {
-    pub fn bind(needs: &EntryPoint, setup: &Setup<'_>) -> Result<Self> {
+    pub fn bind(entry_point: &EntryPoint, setup: &Setup<'_>) -> Result<Self> {
         let resolver = Resolver::new(setup.defaults, setup.environment);
         let shared = RefCell::default();
         let binder = Binder::new(&setup.blueprint.definition, &[], setup, &resolver, &shared);
@@ -46,7 +46,7 @@ impl BoundWorkflow {
         for rule in &setup.blueprint.definition.notify {
             binder.bind_tool(&rule.tool, "notify")?;
         }
-        let (mut bound, _) = binder.finish(needs)?;
+        let (mut bound, _) = binder.finish(entry_point)?;
         let Shared { models, secret_variables: mut variables, .. } = shared.into_inner();
         variables.extend(resolver.secret_variables().cloned());
         variables.extend(KEY_VARIABLES.iter().map(|name| name.to_string()));
@@ -131,8 +131,8 @@ impl<'a> Binder<'a> {
     }
 
     /// Also gives the names of the models that its own file leaves to its users.
-    fn finish(mut self, needs: &EntryPoint) -> Result<(BoundWorkflow, BTreeSet<String>)> {
-        let mut wanted = match needs {
+    fn finish(mut self, entry_point: &EntryPoint) -> Result<(BoundWorkflow, BTreeSet<String>)> {
+        let mut wanted = match entry_point {
             EntryPoint::Steps => self.bind_steps(&self.definition.steps, false)?,
             EntryPoint::Agent(agent) => vec![AgentKey::new(agent.as_deref(), None)],
             EntryPoint::Notifications => Vec::new(),

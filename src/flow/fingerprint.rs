@@ -18,7 +18,7 @@ const OPERATIONAL: [&str; 5] = ["api_key", "api_key_command", "price", "rate_lim
 const OPERATIONAL_FOR_MODELS: [&str; 4] = ["headers", "retries", "timeout", "idle_timeout"];
 
 /// The entries of a file that a step can reach, with what their templates name.
-struct Reach<'a> {
+struct Dependencies<'a> {
     /// The step's own file, and then those that use it.
     files: Vec<&'a Definition>,
     variables: &'a Variables,
@@ -31,7 +31,7 @@ struct Reach<'a> {
 /// Of the action of `member`. It fails where the action's templates would.
 pub fn fingerprint(scope: &Scope, member: &Member) -> Result<Fingerprint, String> {
     let (step, variables, instance) = (member.step(), &member.variables, &member.instance);
-    let mut reach = Reach {
+    let mut dependencies = Dependencies {
         files: instance.path.iter().rev().chain([&instance.root]).map(|it| &**it).collect(),
         variables,
         seen: BTreeSet::new(),
@@ -44,10 +44,10 @@ pub fn fingerprint(scope: &Scope, member: &Member) -> Result<Fingerprint, String
         Ok((json!([kind, schema(&it.output), default]), it.subject.render(variables)?.into()))
     };
     let (definition, rendered): (Value, Value) = match &step.action {
-        Action::Prompt(it) => reach.prompt(it)?,
+        Action::Prompt(it) => dependencies.prompt(it)?,
         Action::Run(it) => (json!(["run", schema(&it.output)]), command(it, variables)?),
         Action::Tool(it) => {
-            reach.tool(&it.tool);
+            dependencies.tool(&it.tool);
             (json!(["tool", it.tool, schema(&it.output)]), arguments(it, variables)?)
         }
         Action::Approve(question) => ("approve".into(), question.render(variables)?.into()),
@@ -63,14 +63,14 @@ pub fn fingerprint(scope: &Scope, member: &Member) -> Result<Fingerprint, String
     Ok(Fingerprint {
         place: names.join("/"),
         definition: digest_of(definition),
-        agents: digest_of(reach.agents.into()),
-        tools: digest_of(reach.tools.into()),
-        models: digest_of(reach.models.into()),
+        agents: digest_of(dependencies.agents.into()),
+        tools: digest_of(dependencies.tools.into()),
+        models: digest_of(dependencies.models.into()),
         rendered: digest([rendered.to_string()]),
     })
 }
 
-impl<'a> Reach<'a> {
+impl<'a> Dependencies<'a> {
     /// Its definition, and what it renders to.
     fn prompt(&mut self, step: &'a PromptStep) -> Result<(Value, Value), String> {
         self.agent(step.agent.as_deref(), step.model.as_deref());

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::types::{Ending, Provenance, Scope};
 
-/// More would not be read.
+/// The most copied approvals that one question repeats to a person.
 const MOST_APPROVALS: usize = 20;
 
 #[derive(Clone, Debug, Default)]
@@ -28,12 +28,12 @@ impl Lineage {
         }
     }
 
-    /// For a step that names one which ended so.
+    /// For a step whose templates name one with the provenance `earlier`.
     pub fn name(&mut self, earlier: &Provenance) {
         add_approvals(&mut self.approvals, &earlier.approvals);
     }
 
-    /// For a step that must come after `what`, which ended so.
+    /// For a step that must come after `what`, whose provenance is `earlier`.
     pub fn follow(&mut self, what: impl FnOnce() -> String, earlier: &Provenance) {
         self.name(earlier);
         if !earlier.is_copy {

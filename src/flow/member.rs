@@ -19,7 +19,7 @@ use crate::{
 
 /// The steps that one step names, all of which have ended.
 #[derive(Debug, Default)]
-pub struct Surroundings {
+pub struct VisibleSteps {
     /// What templates see as `steps`.
     pub endings: IndexMap<String, LazyValue>,
     /// Those whose being skipped skips what follows them.
@@ -39,7 +39,7 @@ pub struct Member {
     /// Its own position in its group.
     pub position: usize,
     pub variables: Variables,
-    pub visible: Arc<Surroundings>,
+    pub visible: Arc<VisibleSteps>,
     /// The entry as of which `variables` has the state.
     pub state_at: u64,
     /// `None` unless the run reuses another.
@@ -106,14 +106,14 @@ impl Member {
     }
 }
 
-impl Surroundings {
+impl VisibleSteps {
     pub fn add(&mut self, name: &str, ending: &LazyValue, is_skipping: bool) {
         self.endings.insert(name.into(), ending.clone());
         self.skipping.extend(is_skipping.then(|| name.into()));
     }
 }
 
-impl LazyMap for Surroundings {
+impl LazyMap for VisibleSteps {
     fn keys(&self) -> Vec<String> {
         LazyMap::keys(&self.endings)
     }

@@ -1,8 +1,8 @@
 //! A workflow as a pure machine: results go in, and it says what to record, start and stop.
 //!
-//! Its position is data: a node for each step, item and round that is under way or parked. A resumed run
-//! begins at the root again, and each step that has ended answers from the journal. The machine
-//! has no clock, so a time limit is a task like any other.
+//! Its position is data: a node for each step, item and round that is under way or parked. A
+//! resumed run begins at the root again, and each step that has ended answers from the journal. The
+//! machine has no clock, so a time limit is a task like any other.
 
 mod action;
 mod call;

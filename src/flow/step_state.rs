@@ -12,7 +12,7 @@ use crate::types::{
 pub struct StepState {
     /// The run's attempt in which it last started, if it has.
     pub attempt: Option<u32>,
-    /// What it was part of gave it up since then.
+    /// Its group, or its run, has since ended without it.
     pub is_dropped: bool,
     /// How often it was started again after it had ended.
     pub retries: u32,

@@ -9,7 +9,7 @@ use super::{
     children::Children,
     group::{Conclusion, Members, is_fatal},
     lineage::{Lineage, provenance_of},
-    member::{Member, MemberKind, Surroundings},
+    member::{Member, MemberKind, VisibleSteps},
     task::{Instance, StateView},
 };
 use crate::{
@@ -24,7 +24,7 @@ pub struct StepList {
     steps: Steps,
     variables: Variables,
     /// For a group: the steps around it that it needs.
-    around: Option<Arc<Surroundings>>,
+    around: Option<Arc<VisibleSteps>>,
     schedule: Schedule,
     /// What templates see as `steps.NAME`.
     endings: Vec<LazyValue>,
@@ -51,7 +51,7 @@ impl StepList {
         scope: &Scope,
         steps: &Steps,
         variables: &Variables,
-        around: Option<Arc<Surroundings>>,
+        around: Option<Arc<VisibleSteps>>,
     ) -> Self {
         let was_skipped = |name: &str| around.as_ref().is_some_and(|it| it.skipping.contains(name));
         Self {
@@ -72,7 +72,7 @@ impl StepList {
     }
 
     /// That of the step at `position`. Its own steps find what they need of this in `visible`.
-    fn lineage(&self, position: usize, visible: &mut Surroundings) -> Option<Arc<Lineage>> {
+    fn lineage(&self, position: usize, visible: &mut VisibleSteps) -> Option<Arc<Lineage>> {
         let mut lineage = Lineage::clone(self.lineage.as_ref()?);
         let Step { needs, names, .. } = &self.steps[position];
         lineage.enter(&self.scope_of(position));
@@ -135,7 +135,7 @@ impl Members for StepList {
 
     fn member(&self, position: usize) -> Member {
         let names = &self.steps[position].names;
-        let mut visible = Surroundings::default();
+        let mut visible = VisibleSteps::default();
         for &beside in &names.beside {
             visible.add(
                 &self.steps[beside].name,

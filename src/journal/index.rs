@@ -27,15 +27,15 @@ pub struct RunIndexEntry {
 }
 
 impl RunIndexEntry {
-    pub fn of(id: &RunId, progress: &RunState) -> Option<Self> {
-        let start = progress.start.as_ref()?;
+    pub fn of(id: &RunId, state: &RunState) -> Option<Self> {
+        let start = state.start.as_ref()?;
         Some(Self {
             id: id.clone(),
             name: start.name.clone(),
-            status: progress.ending.as_ref().map_or(Status::Running, |ending| ending.status),
-            started_at: progress.started_at,
-            updated_at: progress.updated_at,
-            usage: progress.usage,
+            status: state.ending.as_ref().map_or(Status::Running, |ending| ending.status),
+            started_at: state.started_at,
+            updated_at: state.updated_at,
+            usage: state.usage,
             group: start.group.clone(),
             session: start.session.clone(),
         })

@@ -98,9 +98,9 @@ pub struct Calls {
 
 impl RunState {
     pub fn of<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> Self {
-        let mut progress = Self::default();
-        entries.into_iter().for_each(|entry| progress.apply(entry));
-        progress
+        let mut state = Self::default();
+        entries.into_iter().for_each(|entry| state.apply(entry));
+        state
     }
 
     pub fn apply(&mut self, entry: &Entry) {

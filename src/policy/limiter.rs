@@ -99,7 +99,7 @@ impl Limiter {
         self.workers = workers;
     }
 
-    /// Every pass must be followed by one [`release`](Self::release).
+    /// Every admission must be followed by one [`release`](Self::release).
     pub fn admit(&mut self, demand: Demand, now: Instant) -> Result<Admission, Wait> {
         let workers = self.workers.max(1);
         if self.limits.concurrency.is_some_and(|most| self.in_flight >= (most / workers).max(1)) {
@@ -131,26 +131,26 @@ impl Limiter {
     }
 
     /// Takes the rate headers of a response that arrived `at`.
-    pub fn observe(&mut self, pass: Admission, quota: &Quota, at: Instant) {
-        self.requests.allow(pass.requests, quota.requests, at);
-        self.tokens.allow(pass.tokens, quota.tokens, at);
+    pub fn observe(&mut self, admission: Admission, quota: &Quota, at: Instant) {
+        self.requests.allow(admission.requests, quota.requests, at);
+        self.tokens.allow(admission.tokens, quota.tokens, at);
     }
 
-    pub fn succeeded(&mut self, pass: Admission, tokens_used: u64) {
+    pub fn succeeded(&mut self, admission: Admission, tokens_used: u64) {
         self.fruitless = 0;
         self.learnt.succeeded();
-        self.settle(pass, tokens_used);
+        self.settle(admission, tokens_used);
     }
 
     pub fn throttled(
         &mut self,
-        pass: Admission,
+        admission: Admission,
         retry_after: Option<Duration>,
         now: Instant,
         jitter: f64,
     ) {
-        self.settle(pass, 0);
-        let pause = if pass.burst == self.burst {
+        self.settle(admission, 0);
+        let pause = if admission.burst == self.burst {
             let pause = retry_after.unwrap_or(backoff(self.fruitless, jitter) / 2);
             let pause = pause.max(SHORTEST_PAUSE * 2_u32.pow(self.fruitless.min(6)));
             self.burst += 1;
@@ -170,8 +170,8 @@ impl Limiter {
     }
 
     /// Corrects the estimate of a request's tokens.
-    fn settle(&mut self, pass: Admission, used: u64) {
-        let times = self.time_for(used).zip(self.time_for(pass.demand.tokens));
+    fn settle(&mut self, admission: Admission, used: u64) {
+        let times = self.time_for(used).zip(self.time_for(admission.demand.tokens));
         if let (Some((used, reserved)), Some(next)) = (times, self.tokens.next) {
             self.tokens.next = (next + used).checked_sub(reserved);
         }

@@ -157,8 +157,13 @@ impl<'a> Loader<'a> {
         let stored = &file.stored;
         let parsed = self.parse(file, &mut Vec::new(), &mut 0, diagnostics)?;
         let (files, extra_tools) = (self.files, self.extra_tools);
-        let named =
-            Named { files, moved: self.moved, stored, parsed: &parsed, texts: RefCell::default() };
+        let named = FileResolver {
+            files,
+            moved: self.moved,
+            stored,
+            parsed: &parsed,
+            texts: RefCell::default(),
+        };
         let mut uses = IndexMap::new();
         self.open.insert(file.identity.clone(), stored.label.clone());
         let load_used = &mut |at: Cursor<'_>| {
@@ -267,7 +272,7 @@ impl<'a> Loader<'a> {
 }
 
 /// The folders and texts that one workflow names.
-struct Named<'a> {
+struct FileResolver<'a> {
     files: Files<'a>,
     moved: Option<&'a HashMap<PathBuf, PathBuf>>,
     stored: &'a StoredFile,
@@ -276,7 +281,7 @@ struct Named<'a> {
     texts: RefCell<BTreeMap<String, String>>,
 }
 
-impl NamedFiles for Named<'_> {
+impl NamedFiles for FileResolver<'_> {
     fn folder(&self, at: Cursor<'_>) -> Option<PathBuf> {
         let path = Path::new(&self.parsed.with_source(at.source).folder).join(at.text()?);
         match self.moved {

@@ -29,7 +29,7 @@ struct StepProgress {
     /// It follows some steps, and those of them that lie around its group were all skipped.
     may_follow: bool,
     /// A `fail` that is skipped has done its job, so what needs it goes on.
-    is_guard: bool,
+    is_fail: bool,
     ended: bool,
     skipped: bool,
 }
@@ -44,7 +44,7 @@ impl Schedule {
                 waits_for: graph.neighbors_directed(node, Incoming).count(),
                 follows: follows.beside.clone(),
                 may_follow: !follows.is_empty() && follows.around.iter().all(|it| was_skipped(it)),
-                is_guard: matches!(step.action, Action::Fail(_)),
+                is_fail: matches!(step.action, Action::Fail(_)),
                 ended: false,
                 skipped: false,
             }
@@ -88,7 +88,7 @@ impl Schedule {
         let Some(progress) = self.steps.get_mut(step).filter(|progress| !progress.ended) else {
             return;
         };
-        (progress.ended, progress.skipped) = (true, skipped && !progress.is_guard);
+        (progress.ended, progress.skipped) = (true, skipped && !progress.is_fail);
         for next in self.graph.neighbors(NodeIndex::new(step)).map(NodeIndex::index) {
             self.steps[next].waits_for -= 1;
             if self.steps[next].waits_for == 0 {

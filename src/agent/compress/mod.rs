@@ -67,8 +67,8 @@ impl Machine {
         if tokens < thresholds.trigger && !has_too_many_turns {
             return Plan::Fits;
         }
-        let draft = RewriteBuilder::new(self, room);
-        let least = draft.least_tokens();
+        let builder = RewriteBuilder::new(self, room);
+        let least = builder.least_tokens();
         if least + LEAST_REPLY_TOKENS > room.window {
             return Plan::Impossible(format!(
                 "the instructions, the tools and the task take about {least} tokens, and the model's \
@@ -77,13 +77,13 @@ impl Machine {
             ));
         }
         match room.settings.strategy {
-            Strategy::SlidingWindow => slide(draft, room, &thresholds),
+            Strategy::SlidingWindow => slide(builder, room, &thresholds),
             Strategy::Summary if has_too_many_turns => {
                 let turns = room.settings.window.unwrap_or(0) / 2;
-                let tail = draft.tail_within(thresholds.keep).max(draft.tail_of(turns));
-                Plan::Summarise(draft.summary_request(tail))
+                let tail = builder.tail_within(thresholds.keep).max(builder.tail_of(turns));
+                Plan::Summarise(builder.summary_request(tail))
             }
-            Strategy::Summary => prune_or_summarise(draft, &thresholds),
+            Strategy::Summary => prune_or_summarise(builder, &thresholds),
         }
     }
 
@@ -95,38 +95,38 @@ impl Machine {
         summary: Result<&str, &str>,
     ) -> Vec<Record> {
         let thresholds = Thresholds::new(room, self.estimated_tokens());
-        let mut draft = RewriteBuilder::new(self, room);
+        let mut builder = RewriteBuilder::new(self, room);
         let warning = match summary {
             Ok(summary) => {
-                draft.remove_before(request.tail, Some(summary));
+                builder.remove_before(request.tail, Some(summary));
                 None
             }
             Err(why) if self.estimated_tokens() >= thresholds.ceiling => {
-                draft.remove_before(request.tail, None);
+                builder.remove_before(request.tail, None);
                 Some(format!(
                     "the summariser failed, so older turns were dropped without a summary: {why}"
                 ))
             }
             Err(why) => {
-                draft.prune_before(request.tail);
+                builder.prune_before(request.tail);
                 Some(format!("the summariser failed, so only old results were pruned: {why}"))
             }
         };
-        draft.cut_to(thresholds.ceiling);
-        draft.finish().into_iter().chain(warning.map(Record::Warned)).collect()
+        builder.cut_to(thresholds.ceiling);
+        builder.finish().into_iter().chain(warning.map(Record::Warned)).collect()
     }
 
     /// Cuts `bytes` from what the model has not been sent yet, if that much is there.
     pub fn cut_unsent(&self, room: &WindowLimits<'_>, bytes: u64) -> Option<Record> {
-        let mut draft = RewriteBuilder::new(self, room);
-        draft.cut_unsent(bytes).then(|| draft.finish()).flatten()
+        let mut builder = RewriteBuilder::new(self, room);
+        builder.cut_unsent(bytes).then(|| builder.finish()).flatten()
     }
 
     /// Cuts the longest messages until no provider can count over `tokens`, if that can be done.
     pub fn cut_to_bound(&self, room: &WindowLimits<'_>, tokens: u64) -> Option<Record> {
-        let mut draft = RewriteBuilder::new(self, room);
+        let mut builder = RewriteBuilder::new(self, room);
         let excess = self.history.size().bound_by_bytes().saturating_sub(tokens);
-        (self.has_used_a_tool() && draft.cut_any(excess)).then(|| draft.finish()).flatten()
+        (self.has_used_a_tool() && builder.cut_any(excess)).then(|| builder.finish()).flatten()
     }
 
     pub fn is_near_compression(&self, room: &WindowLimits<'_>) -> bool {
@@ -181,18 +181,22 @@ fn share(tokens: u64, fraction: f64) -> u64 {
     (tokens as f64 * fraction) as u64
 }
 
-fn slide(mut draft: RewriteBuilder<'_>, room: &WindowLimits<'_>, thresholds: &Thresholds) -> Plan {
-    let mut tail = draft.tail_of(room.settings.window.unwrap_or(DEFAULT_SLIDING_TURNS));
-    if draft.tokens_without(tail) >= thresholds.ceiling {
-        tail = tail.max(draft.tail_within(thresholds.keep));
+fn slide(
+    mut builder: RewriteBuilder<'_>,
+    room: &WindowLimits<'_>,
+    thresholds: &Thresholds,
+) -> Plan {
+    let mut tail = builder.tail_of(room.settings.window.unwrap_or(DEFAULT_SLIDING_TURNS));
+    if builder.tokens_without(tail) >= thresholds.ceiling {
+        tail = tail.max(builder.tail_within(thresholds.keep));
     }
-    draft.remove_before(tail, None);
-    finish(draft, thresholds)
+    builder.remove_before(tail, None);
+    finish(builder, thresholds)
 }
 
-fn prune_or_summarise(mut draft: RewriteBuilder<'_>, thresholds: &Thresholds) -> Plan {
-    let tail = draft.tail_within(thresholds.keep);
-    let at_best = draft.tokens_without(tail);
+fn prune_or_summarise(mut builder: RewriteBuilder<'_>, thresholds: &Thresholds) -> Plan {
+    let tail = builder.tail_within(thresholds.keep);
+    let at_best = builder.tokens_without(tail);
     let gain = thresholds.now.saturating_sub(at_best);
     // With a large task no compression gets below the threshold, and each turn would try again.
     let is_futile =
@@ -200,19 +204,19 @@ fn prune_or_summarise(mut draft: RewriteBuilder<'_>, thresholds: &Thresholds) ->
     if is_futile && !thresholds.is_urgent() {
         return Plan::Fits;
     }
-    let request = draft.summary_request(tail);
-    draft.prune_before(tail);
+    let request = builder.summary_request(tail);
+    builder.prune_before(tail);
     // Pruning would leave only the names of attached images; a summary says what they show.
     let is_enough =
-        draft.tokens() <= share(thresholds.trigger, DEEP_ENOUGH) && !request.has_images();
+        builder.tokens() <= share(thresholds.trigger, DEEP_ENOUGH) && !request.has_images();
     if is_enough || !request.has_turns() {
-        finish(draft, thresholds)
+        finish(builder, thresholds)
     } else {
         Plan::Summarise(request)
     }
 }
 
-fn finish(mut draft: RewriteBuilder<'_>, thresholds: &Thresholds) -> Plan {
-    draft.cut_to(thresholds.ceiling);
-    draft.finish().map_or(Plan::Fits, |record| Plan::Rewrite(vec![record]))
+fn finish(mut builder: RewriteBuilder<'_>, thresholds: &Thresholds) -> Plan {
+    builder.cut_to(thresholds.ceiling);
+    builder.finish().map_or(Plan::Fits, |record| Plan::Rewrite(vec![record]))
 }

@@ -29,7 +29,7 @@ pub fn rule(
     let (rule, templates) = (at.section(grammar::NOTIFY), Templates::default());
     let when = rule.require("when").map(statuses);
     let (with, visible) = (with(&rule, &templates), Visible::inputs(inputs.schema()));
-    Visible { place: TemplateSite::Notification, ..visible }
+    Visible { site: TemplateSite::Notification, ..visible }
         .check(&templates.into_refs(), at.diagnostics);
     let named = rule.require("tool")?;
     let tool = known_names.step_tool(named)?;
@@ -38,7 +38,7 @@ pub fn rule(
         parts.settings_for(&tool).into_iter().flat_map(|it| parts.tools.get_key_value(it))
     {
         let args = tools::arguments(name, &settings.value, known_names.supplied);
-        Visible { args: Some(&args), place: TemplateSite::NotifyingTool, ..visible }
+        Visible { args: Some(&args), site: TemplateSite::NotifyingTool, ..visible }
             .check(&settings.refs, at.diagnostics);
     }
     Some(NotifyRule { when: when?, tool, with })

@@ -18,7 +18,7 @@ pub struct Parts<'a> {
 #[derive(Default)]
 pub struct Reachable<'a> {
     pub agents: IndexSet<&'a str>,
-    /// Those of them that are reached by more than steps with a `model` of their own.
+    /// Those of them that may run on their own model, and not only on one that a step names.
     on_own_model: IndexSet<&'a str>,
     /// The entries under `tools` that may apply.
     pub tools: IndexSet<&'a str>,

@@ -61,7 +61,7 @@ pub struct Visible<'a> {
     /// That of the round which has just ended.
     pub output: Option<&'a Value>,
     pub args: Option<&'a Value>,
-    pub place: TemplateSite,
+    pub site: TemplateSite,
 }
 
 /// The steps of a workflow or a group, and those around them.
@@ -139,7 +139,7 @@ impl<'a> Visible<'a> {
             previous: None,
             output: None,
             args: None,
-            place: TemplateSite::Work,
+            site: TemplateSite::Work,
         }
     }
 
@@ -185,8 +185,8 @@ impl<'a> Visible<'a> {
             ("previous", Self { previous: Some(it), .. })
             | ("output", Self { output: Some(it), .. }) => descend(it, root.clone(), rest),
             ("round", Self { previous: Some(_), .. }) => Ok(UNKNOWN),
-            ("body" | "headers", Self { place: TemplateSite::Webhook, .. }) => Ok(UNKNOWN),
-            ("run", Self { place: TemplateSite::Notification, .. }) => {
+            ("body" | "headers", Self { site: TemplateSite::Webhook, .. }) => Ok(UNKNOWN),
+            ("run", Self { site: TemplateSite::Notification, .. }) => {
                 descend(&NOTIFIED_RUN, root.clone(), rest)
             }
             ("run", _) => descend(&RUN, root.clone(), rest),
@@ -196,7 +196,7 @@ impl<'a> Visible<'a> {
     }
 
     fn is_of_a_trigger(self) -> bool {
-        matches!(self.place, TemplateSite::Cron | TemplateSite::Webhook)
+        matches!(self.site, TemplateSite::Cron | TemplateSite::Webhook)
     }
 
     fn advice(self, name: &str) -> String {
@@ -214,10 +214,10 @@ impl<'a> Visible<'a> {
             Some("run"),
         ];
         match name {
-            _ if self.place == TemplateSite::Cron => "a `cron` sees only `run`".into(),
-            _ if self.place == TemplateSite::Webhook => advice(name, ["body", "headers", "run"]),
+            _ if self.site == TemplateSite::Cron => "a `cron` sees only `run`".into(),
+            _ if self.site == TemplateSite::Webhook => advice(name, ["body", "headers", "run"]),
             "steps" | "state" | "item" | "index" | "round" | "previous" | "output"
-                if self.place != TemplateSite::Work =>
+                if self.site != TemplateSite::Work =>
             {
                 "a notification is no step, and sees `inputs` and `run`; its `with` has `run.output`".into()
             }

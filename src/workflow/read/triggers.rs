@@ -34,7 +34,7 @@ fn trigger(at: Cursor<'_>, inputs: &Schema) -> Option<Trigger> {
             .complain(format!("`{}` cannot be a trigger's name", excerpt(at.name())), LEGAL_NAME);
     }
     let (trigger, templates) = (at.section(grammar::TRIGGER), Templates::default());
-    let (source, place) = match trigger.one_of(&["cron", "webhook"]) {
+    let (source, site) = match trigger.one_of(&["cron", "webhook"]) {
         Some(("cron", at)) => {
             trigger.forbid(&["if"], "`webhook`");
             (cron(at, &trigger), TemplateSite::Cron)
@@ -48,7 +48,7 @@ fn trigger(at: Cursor<'_>, inputs: &Schema) -> Option<Trigger> {
     let condition = trigger.read("if", |at| templates.condition(at));
     let with = with(&trigger, &templates);
     check_with(at.key(), &trigger, &with, inputs, ("workflow", "input"));
-    Visible { place, ..Visible::inputs(inputs.schema()) }
+    Visible { site, ..Visible::inputs(inputs.schema()) }
         .check(&templates.into_refs(), at.diagnostics);
     Some(Trigger { source: source?, condition, with })
 }
