@@ -6,7 +6,7 @@ use super::scope_locks::ScopeGuard;
 use crate::{
     bind::{BoundAgent, BoundWorkflow},
     tool::attachment::File,
-    types::{Ending, Message, ParentHistory, Scope, Text, User},
+    types::{Ending, Message, ParentHistory, Scope, Text, User, delegate_of},
     workflow::{Schema, Step, Variables},
 };
 
@@ -108,4 +108,11 @@ impl ConversationSpec {
             span: tracing::Span::current(),
         }
     }
+}
+
+/// Whether a conversation directly below a step gives that step's answer. A check's does not, nor
+/// does a subagent's.
+pub fn is_the_steps_own(conversation: &Scope) -> bool {
+    let name = conversation.name();
+    !name.starts_with("check.") && delegate_of(name).is_none()
 }

@@ -7,7 +7,10 @@ use serde_json::Value;
 
 use crate::{
     backtest::{old_workflow::OldWorkflow, recording::conversation::Inputs},
-    services::{past::drop_reasoning, spec::ConversationSpec},
+    services::{
+        past::drop_reasoning,
+        spec::{ConversationSpec, is_the_steps_own},
+    },
     types::{
         AgentSettings, CallResult, CallStatus, ConversationStart, ModelConfig, Nudge, Scope, Text,
         ToolSpec,
@@ -52,8 +55,7 @@ impl OldAgent<'_> {
         {
             return None;
         }
-        let is_the_steps =
-            self.was_asked && place.depth == 1 && !self.scope.name().starts_with("check.");
+        let is_the_steps = self.was_asked && place.depth == 1 && is_the_steps_own(self.scope);
         let of_step = match place.step.map(|step| &step.action) {
             Some(Action::Prompt(step)) if is_the_steps => step.model.as_deref(),
             _ => None,
@@ -126,9 +128,7 @@ fn is_same_system(old: &Text, new: &Text) -> bool {
 fn is_same_model(old: &ModelConfig, new: &ModelConfig) -> bool {
     (&old.provider, &old.model, &old.base_url, old.api_mode)
         == (&new.provider, &new.model, &new.base_url, new.api_mode)
-        && (old.temperature, old.max_tokens, old.tool_calling)
-            == (new.temperature, new.max_tokens, new.tool_calling)
-        && (&old.reasoning_effort, &old.extra_body) == (&new.reasoning_effort, &new.extra_body)
+        && old.tuning() == new.tuning()
 }
 
 fn is_same_context(old: &AgentSettings, new: &AgentSettings) -> bool {

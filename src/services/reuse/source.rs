@@ -10,10 +10,10 @@ use std::{
 use crate::{
     flow::{Instance, StateView, Surveyed, survey},
     journal::SharedState,
-    services::opening::without_request_for_json,
+    services::{opening::without_request_for_json, spec::is_the_steps_own},
     types::{
         Basis, Ending, Entry, Fingerprint, Observed, Record, RunId, Scope, Start, StateUse, Status,
-        User, delegate_of, digest,
+        User, digest,
     },
     workflow::{Definition, LazyMap, StateMode, Variables},
 };
@@ -92,9 +92,7 @@ impl SourceRun {
         let mut agents: HashMap<&Scope, &str> = HashMap::new();
         for Entry { scope, records, .. } in entries {
             let owner = scope.ancestors().find(|it| self.steps.contains_key(it));
-            let is_own = scope.parent() == owner
-                && !scope.name().starts_with("check.")
-                && delegate_of(scope.name()).is_none();
+            let is_own = scope.parent() == owner && is_the_steps_own(scope);
             for record in records {
                 match (record, owner.as_ref().and_then(|it| self.steps.get_mut(it))) {
                     (Record::Copied(copies), _) => {
