@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::{Backtest, trial::Trials};
 use crate::{
-    engine::Engine,
+    engine::{Engine, no_such_run},
     journal::{RunFilter, RunState, list_runs},
     types::{Error, Result, RunId, Scope, Status},
 };
@@ -19,8 +19,7 @@ pub async fn select(engine: &Engine, backtest: &Backtest) -> Result<Vec<RunId>> 
         ids => named(engine, name, ids).await?,
     };
     let stored = runs.len();
-    let age = backtest.since.map_or(u128::MAX, |age| age.as_millis());
-    let earliest = engine.system().now().saturating_sub(age.try_into().unwrap_or(u64::MAX));
+    let earliest = engine.time_ago(backtest.since);
     runs.retain(|(Reverse(started_at), _)| *started_at >= earliest);
     runs.sort_unstable();
     runs.dedup();
@@ -73,7 +72,7 @@ async fn named(engine: &Engine, name: &str, ids: &[String]) -> Result<Runs> {
         let id = RunId::parse(id)?;
         let state = RunState::of(&engine.store().read(&id, 0, Some(&Scope::default())).await?);
         let Some(start) = state.start else {
-            return Err(Error::not_found(format!("there is no run {:?}", id.as_str())));
+            return Err(no_such_run(&id));
         };
         if start.name != name {
             return Err(Error::invalid(format!(

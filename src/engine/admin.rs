@@ -94,11 +94,7 @@ impl Engine {
     /// All that a run has stored. It is an error if there is nothing.
     pub async fn entries(&self, id: &RunId) -> Result<Vec<Entry>> {
         let entries = self.store().read(id, 0, None).await?;
-        if entries.is_empty() {
-            Err(Error::not_found(format!("there is no run {:?}", id.as_str())))
-        } else {
-            Ok(entries)
-        }
+        if entries.is_empty() { Err(no_such_run(id)) } else { Ok(entries) }
     }
 
     /// Records the end of a run that nobody works on, unless it has ended for good.
@@ -144,6 +140,10 @@ impl Engine {
         let snapshot = RunSnapshot::stopped(id.clone(), RunState::of(&entries));
         Ok((RunSnapshot { is_claimed, ..snapshot }, entries))
     }
+}
+
+pub fn no_such_run(id: &RunId) -> Error {
+    Error::not_found(format!("there is no run {:?}", id.as_str()))
 }
 
 fn has_completed(id: &RunId) -> Error {

@@ -73,8 +73,7 @@ impl Engine {
         query: &RunQuery,
         known_status: impl Fn(&RunIndexEntry) -> Option<Status>,
     ) -> Result<Vec<RunIndexEntry>> {
-        let age = query.since.map_or(u64::MAX, |it| it.as_millis().try_into().unwrap_or(u64::MAX));
-        let earliest = self.system().now().saturating_sub(age);
+        let earliest = self.time_ago(query.since);
         let is_wanted = |run: &RunIndexEntry| {
             run.started_at >= earliest
                 && query.workflow.as_ref().is_none_or(|name| *name == run.name)

@@ -42,6 +42,7 @@ mod usage;
 mod watch;
 mod workflow;
 
+pub use admin::no_such_run;
 pub use dispatcher::{Dispatcher, Slot, Slots, Wakeups};
 pub use events::{EventSource, EventStream};
 pub use handle::RunHandle;

@@ -22,8 +22,7 @@ impl Engine {
     /// as old that no run waits for, and the `once` keys that have expired. Returns how many runs went.
     pub async fn prune(&self, older_than: Duration) -> Result<usize> {
         let kv = &**self.kv();
-        let age = older_than.as_millis().try_into().unwrap_or(u64::MAX);
-        let before = self.system().now().saturating_sub(age);
+        let before = self.time_ago(Some(older_than));
         let (mut pruned, mut after, mut first_error) = (HashSet::new(), String::new(), None);
         loop {
             let page = list_runs(kv, RunFilter::All, &after, PAGE).await?;

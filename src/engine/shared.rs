@@ -117,6 +117,12 @@ impl Engine {
         &self.0.common.system
     }
 
+    /// The time that was `age` ago, in milliseconds since 1970. Without an age it is 0.
+    pub fn time_ago(&self, age: Option<Duration>) -> u64 {
+        let age = age.and_then(|age| u64::try_from(age.as_millis()).ok());
+        age.map_or(0, |age| self.system().now().saturating_sub(age))
+    }
+
     pub fn home(&self) -> &Path {
         &self.0.common.bind_context.home
     }

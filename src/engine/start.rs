@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::sync::broadcast;
 
 use super::{
+    admin::no_such_run,
     handle::{LiveRun, RunHandle},
     prepare::{canonical_workdir, difference},
     request::{EventMode, ResumePolicy, RunRequest, Source},
@@ -128,9 +129,7 @@ impl Engine {
         events: EventMode,
     ) -> Result<RunHandle> {
         let validated = match (&state.start, wanted) {
-            (None, None) => {
-                return Err(Error::not_found(format!("there is no run {:?}", id.as_str())));
-            }
+            (None, None) => return Err(no_such_run(&id)),
             (None, Some(start)) => self.validate_new(request, &id, start).await,
             (Some(stored), wanted) => {
                 if let Some(Err(error)) = wanted.map(|it| check_is_same_run(&id, stored, &it)) {

@@ -83,9 +83,7 @@ impl FromStr for UsageKey {
 impl Engine {
     /// In the order of the keys' values. With no keys there is one line.
     pub async fn usage(&self, within: Option<Duration>, by: &[UsageKey]) -> Result<Vec<UsageLine>> {
-        let age = within.map_or(u64::MAX, |it| it.as_millis().try_into().unwrap_or(u64::MAX));
-        let mut sum =
-            Sum { since: self.system().now().saturating_sub(age), by, lines: BTreeMap::new() };
+        let mut sum = Sum { since: self.time_ago(within), by, lines: BTreeMap::new() };
         sum.lines.extend(by.is_empty().then(Default::default));
         let (kv, mut after) = (&**self.kv(), String::new());
         while let page @ [.., last] = &list_runs(kv, RunFilter::All, &after, PAGE).await?[..] {

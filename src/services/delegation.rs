@@ -221,7 +221,7 @@ impl Delegator {
         let result = tokio::select! {
             biased;
             () = self.until_cancelled(&scope) => None,
-            result = self.converse(spec) => Some(result),
+            result = self.run_conversation(spec) => Some(result),
         };
         match result.filter(|_| !self.is_cancelled(&scope)) {
             Some(result) => result,
@@ -257,7 +257,7 @@ impl Delegator {
         Ok(ending)
     }
 
-    async fn converse(&self, spec: Arc<ConversationSpec>) -> Result<Ending, Suspend> {
+    async fn run_conversation(&self, spec: Arc<ConversationSpec>) -> Result<Ending, Suspend> {
         let (sender, result) = oneshot::channel();
         let (child, _guard) = Child::new(spec, self.budget.clone(), |it| drop(sender.send(it)));
         if !(self.supervisor)(Supervise::Conversation(child)) {
