@@ -17,11 +17,11 @@ mod trial;
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, stream::FuturesUnordered};
 pub use report::BacktestReport;
 use tokio_util::sync::CancellationToken;
 
-use self::{old_workflow::OldWorkflows, trial::Trials};
+use self::{old_workflow::OldWorkflows, report::Verdict, trial::Trials};
 use crate::{
     api::{Runtime, Workflow},
     engine::LoadedWorkflow,
@@ -122,7 +122,7 @@ impl Backtest {
         mut on_progress: impl FnMut(&BacktestReport, usize),
     ) -> Result<BacktestReport> {
         let engine = runtime.engine();
-        let mut runs = selection::select(engine, &self).await?;
+        let runs = selection::select(engine, &self).await?;
         let trials = Trials {
             engine,
             workflow: &self.workflow,
@@ -131,26 +131,30 @@ impl Backtest {
             old_workflows: OldWorkflows::default(),
             stop: &stop,
         };
-        if let Some(limit) = self.limit.filter(|limit| *limit < runs.len()) {
-            runs = selection::limited(&trials, runs, limit).await;
-        }
-        let (total, is_capped) = (runs.len(), CancellationToken::new());
-        let to_try = runs
-            .into_iter()
-            .enumerate()
-            .take_while(|_| !stop.is_cancelled() && !is_capped.is_cancelled());
-        let mut tried = stream::iter(to_try)
-            .map(|(position, id)| Box::pin(trials.run(position, id)))
-            .buffer_unordered(self.concurrency);
+        let limit = self.limit.unwrap_or(usize::MAX);
+        // Neither count includes a run that was left out, so the next run takes its place.
+        let (mut candidates, mut begun) = (runs.len(), 0);
+        let (mut queue, mut under_way) = (runs.into_iter().enumerate(), FuturesUnordered::new());
         let mut report = BacktestReport::new();
-        while let Some(trial) = tried.next().await {
-            report.add(trial);
-            if report.status() == Status::Exhausted {
-                is_capped.cancel();
+        loop {
+            let has_stopped = stop.is_cancelled() || report.status() == Status::Exhausted;
+            while !has_stopped
+                && begun < limit
+                && under_way.len() < self.concurrency
+                && let Some((position, id)) = queue.next()
+            {
+                under_way.push(Box::pin(trials.run(position, id)));
+                begun += 1;
             }
-            on_progress(&report, total);
+            let Some(trial) = under_way.next().await else { break };
+            if matches!(trial.verdict, Verdict::LeftOut(_)) {
+                candidates -= 1;
+                begun -= 1;
+            }
+            report.add(trial);
+            on_progress(&report, candidates.min(limit));
         }
-        report.finish(total, trials.old_workflows.warnings());
+        report.finish(candidates.min(limit), trials.old_workflows.warnings());
         match report.why_none_was_tried() {
             Some(why) => Err(Error::invalid(why)),
             None => Ok(report),

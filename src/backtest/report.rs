@@ -150,10 +150,9 @@ impl BacktestReport {
         }
     }
 
-    /// `total` is how many runs there were to try.
+    /// `total` is how many runs there were to try, less those that were left out.
     pub(super) fn finish(&mut self, total: usize, warnings: Vec<String>) {
-        let left_out: usize = self.left_out.values().map(|it| it.run_ids.len()).sum();
-        (self.untried, self.warnings) = ((total - left_out) as u64 - self.runs, warnings);
+        (self.untried, self.warnings) = (total as u64 - self.runs, warnings);
         if self.untried > 0 && self.status == Status::Completed {
             self.status =
                 if self.refusal.is_some() { Status::Exhausted } else { Status::Interrupted };

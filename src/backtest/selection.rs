@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{Backtest, trial::Trials};
+use super::Backtest;
 use crate::{
     engine::{Engine, no_such_run},
     journal::{RunFilter, RunState, list_runs},
@@ -33,18 +33,6 @@ pub async fn select(engine: &Engine, backtest: &Backtest) -> Result<Vec<RunId>> 
         }));
     }
     Ok(runs.into_iter().map(|(_, id)| id).collect())
-}
-
-/// The first `limit` that can be tried. If none can, the first `limit`, whose trials say why.
-pub async fn limited(trials: &Trials<'_>, mut runs: Vec<RunId>, limit: usize) -> Vec<RunId> {
-    let mut chosen = Vec::new();
-    for id in &runs {
-        if chosen.len() < limit && trials.can_try(id).await {
-            chosen.push(id.clone());
-        }
-    }
-    runs.truncate(limit);
-    if chosen.is_empty() { runs } else { chosen }
 }
 
 /// Each with its start.

@@ -50,10 +50,6 @@ impl Trials<'_> {
         Trial { position, id, verdict, paid }
     }
 
-    pub async fn can_try(&self, id: &RunId) -> bool {
-        self.stop.is_cancelled() || Box::pin(self.prepare(id)).await.is_ok()
-    }
-
     /// An error means that nothing ran.
     async fn attempt(&self, id: &RunId) -> Result<(Verdict, Usage)> {
         let Prepared { request, recording, state: old } = self.prepare(id).await?;

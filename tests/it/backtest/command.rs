@@ -31,7 +31,12 @@ fn a_limit_counts_only_the_runs_that_can_be_tried() {
 
     let text = shop.backtest_with(json!({}), &["--limit", "2"]).exits(0).out;
 
-    assert_eq!(text, "0 of 2 runs change; cost unchanged\n");
+    let lines = [
+        "0 of 2 runs change; cost unchanged",
+        "Left out 1 run, such as copy: it copied steps from another run, and so lacks their \
+         requests and calls",
+    ];
+    assert_eq!(Vec::from_iter(text.lines()), lines);
 }
 
 #[test]
