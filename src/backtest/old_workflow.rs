@@ -117,11 +117,17 @@ impl OldWorkflow {
     /// With today's variables. `None` if one that it needs is no longer set.
     pub fn model(&self, place: &ScopeLocation<'_>, name: Option<&str>) -> Option<Model> {
         let files = place.files.iter().map(|file| std::ptr::from_ref(*file).addr()).collect();
-        let find = || {
-            let tables = Vec::from_iter(place.files.iter().map(|file| &file.models));
-            Resolver::new(&self.defaults, &|name| std::env::var(name).ok()).find(name, &tables).ok()
-        };
+        let find = || find_model(&self.defaults, &place.files, name);
         self.models.lock().entry((files, name.map(String::from))).or_insert_with(find).clone()
+    }
+
+    /// Whether its default model is the one that `new` has under `defaults`.
+    pub fn has_default_model_of(&self, new: &Definition, defaults: &Defaults) -> bool {
+        let then = self.model(&self.place(&Scope::default()), None);
+        then.zip(find_model(defaults, &[new], None)).is_some_and(|(then, now)| {
+            let (then, now) = (then.config(), now.config());
+            (&then.provider, &then.model) == (&now.provider, &now.model)
+        })
     }
 
     /// The built-in tool that `name` means in `file`, unless something has taken its name.
@@ -153,6 +159,12 @@ impl OldWorkflow {
             (None, None) => file.tools.get(tool).and_then(|it| it.action.as_ref()).map(|_| true),
         }
     }
+}
+
+/// `files` are as in a [`ScopeLocation`]. Without a `name`, it finds the default model.
+fn find_model(defaults: &Defaults, files: &[&Definition], name: Option<&str>) -> Option<Model> {
+    let tables = Vec::from_iter(files.iter().map(|file| &file.models));
+    Resolver::new(defaults, &|name| std::env::var(name).ok()).find(name, &tables).ok()
 }
 
 /// Those that do something else now, in files of the same name.

@@ -132,6 +132,11 @@ impl Trials<'_> {
         stands_for.extend(start.stands_for.clone());
         let declared = &self.workflow.input_schema()["properties"];
         let inputs = start.inputs.iter().filter(|(name, _)| declared.get(name).is_some());
+        let model_name = self.model_name.or(start.model.as_deref());
+        // `--price` says nothing of another model.
+        let model_price = start.price.filter(|_| {
+            old.has_default_model_of(self.workflow.definition(), &self.engine.defaults(model_name))
+        });
         let request = RunRequest {
             turn: start.turn.clone(),
             output: answer_type(&recording),
@@ -140,7 +145,8 @@ impl Trials<'_> {
             history: start.history.clone(),
             limits: overrides(state.limits, old.definition.budget),
             workdir: start.workdir.is_dir().then(|| start.workdir.clone()),
-            model_name: self.model_name.map(String::from).or(start.model.clone()),
+            model_name: model_name.map(String::from),
+            model_price,
             shared_cap: self.cap.clone(),
             // It stores no workflow, and never sleeps.
             resume_policy: ResumePolicy::Relocate,

@@ -30,3 +30,18 @@ fn one_customers_spent_budget_leaves_the_others_runs_to_be_tried() {
     assert!(out.starts_with("0 of 1 run change"), "{out}");
     assert!(out.contains("shared budget `ada`") && out.contains("2 runs left"), "{out}");
 }
+
+#[test]
+fn a_price_that_the_old_run_was_given_holds_for_as_long_as_its_model_stays() {
+    let unpriced = json!({"models": {"default": {"price": null}}});
+    let shop = Shop::answering(|request| obeys(request).tokens(1, 10), unpriced);
+    shop.run("a", "a", &["--price", "0,1000"]).exits(0);
+    let flags = ["--max-cost", "1", "--json"];
+
+    let report = shop.backtest_with(prompt("Please."), &flags).exits(0).json();
+    let other_model = json!({"models": {"default": {"model": "other"}}});
+    let refusal = shop.backtest_with(other_model, &flags).exits(2).err;
+
+    assert_eq!(report["usage"]["cost_usd"], json!(0.01), "{report}");
+    assert!(refusal.contains("needs a `price`"), "{refusal}");
+}
