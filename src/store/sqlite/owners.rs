@@ -3,14 +3,17 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
-    fs::{self, DirBuilder, File, OpenOptions, TryLockError},
+    fs::{self, File, OpenOptions, TryLockError},
     io,
     path::{Path, PathBuf},
 };
 
 use parking_lot::Mutex;
 
-use crate::types::{Error, Result, RunId};
+use crate::{
+    system::make_private_folder,
+    types::{Error, Result, RunId},
+};
 
 const FOLDER: &str = "owners";
 const SETUP_LOCK: &str = "setup.lock";
@@ -30,7 +33,7 @@ impl Owners {
         let folder = home.join(FOLDER);
         let token = format!("{}-{:016x}", std::process::id(), fastrand::u64(..));
         let join = || {
-            private_folder(&folder)?;
+            make_private_folder(&folder)?;
             let _setup_lock = lock(&folder.join(SETUP_LOCK))?;
             let alive = lock(&folder.join(&token))?;
             remove_dead(&folder, &token)?;
@@ -129,13 +132,6 @@ fn remove_dead(folder: &Path, own: &str) -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-fn private_folder(path: &Path) -> io::Result<()> {
-    let mut builder = DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(path)
 }
 
 /// Opens a file without changing it, or creates it for its user alone.
