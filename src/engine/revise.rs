@@ -31,9 +31,6 @@ use crate::{
     workflow::{self, Definition},
 };
 
-/// What a failure says if its call may have had its effect.
-const IN_DOUBT: &str = "may or may not have had its effect";
-
 /// A change of file that is yet to be recorded.
 pub(super) struct Edit {
     file: LoadedWorkflow,
@@ -306,7 +303,7 @@ fn unsafe_calls(
                 Record::CallEnded { call, tool, result } => {
                     if let Some((UnsafeCall { past, .. }, counts)) = begun.get_mut(&(scope, *call))
                     {
-                        *counts = result.is_ok() || result.text.plain().contains(IN_DOUBT);
+                        *counts = result.may_have_had_effect();
                         past.result = CallResult { condensed: None, ..(**result).clone() };
                         // A model may have misspelt the name, which its call's end has right.
                         if state.opened.contains_key(scope) {
@@ -341,7 +338,7 @@ async fn settle(
             true => format!("{} {}", past.tool, past.arguments),
             false => format!("the step {scope}"),
         };
-        let summary = format!("{what} was cut off, and {IN_DOUBT}");
+        let summary = format!("{what} was cut off, and {}", CallResult::IN_DOUBT);
         let pending = Pending {
             tool: is_of_a_tool.then(|| past.tool.clone()),
             arguments: is_of_a_tool.then(|| Arc::new(past.arguments.clone())),

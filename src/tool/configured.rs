@@ -168,9 +168,9 @@ impl ConfiguredTool {
         let call = self.tool.call(arguments, context);
         let timed_out = |limit| {
             let doubt = if self.effect().is_repeatable() {
-                ""
+                String::new()
             } else {
-                ", and may or may not have had its effect"
+                format!(", and {}", CallResult::IN_DOUBT)
             };
             Failure::unknown(format!("`{}` timed out after {limit:?}{doubt}", self.name()))
         };

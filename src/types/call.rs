@@ -82,6 +82,10 @@ pub struct Attempts {
 }
 
 impl CallResult {
+    /// What a failure says if its call may have had its effect. Journals keep no other mark of
+    /// that, so these words are a stored format.
+    pub const IN_DOUBT: &str = "may or may not have had its effect";
+
     pub fn ok(text: impl Into<Text>) -> Self {
         Self { text: text.into(), ..Self::default() }
     }
@@ -98,6 +102,11 @@ impl CallResult {
 
     pub fn is_ok(&self) -> bool {
         self.verdict == CallStatus::Ok
+    }
+
+    /// Whether the call succeeded, or failed in a way that leaves its effect unknown.
+    pub fn may_have_had_effect(&self) -> bool {
+        self.is_ok() || self.text.plain().contains(Self::IN_DOUBT)
     }
 }
 

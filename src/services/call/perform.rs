@@ -41,9 +41,15 @@ use crate::{
 };
 
 /// A model that is told "the run was stopped" takes the call for failed, and asks its user to repeat it.
-const OUTCOME_UNKNOWN: &str = "outcome unknown: this call was started, but its result was lost, so it \
-                               may or may not have had its effect. It was not run again. Check before you repeat it. \
-                               If you cannot check, say that you do not know whether it worked";
+fn outcome_unknown() -> CallResult {
+    let cause = format!(
+        "outcome unknown: this call was started, but its result was lost, so it {}. It was not run \
+         again. Check before you repeat it. If you cannot check, say that you do not know whether \
+         it worked",
+        CallResult::IN_DOUBT
+    );
+    CallResult::error(CallStatus::Failed, cause)
+}
 
 pub struct Calls {
     pub journal: Arc<Journal>,
@@ -177,7 +183,8 @@ impl Calls {
                         {
                             if call.id().is_some() {
                                 let message = format!(
-                                    "outcome unknown, so it may or may not have had its effect: {}",
+                                    "outcome unknown, so it {}: {}",
+                                    CallResult::IN_DOUBT,
                                     failure.message
                                 );
                                 return Err(Failure { message, ..failure });
@@ -228,9 +235,7 @@ impl Calls {
         let attempts = self.recorded_attempts(call).unwrap_or_default();
         Ok(match admission(call.tool.effect(), attempts, call.id().is_some()) {
             Admission::Run => Lookup::Free(None),
-            Admission::TellModel => {
-                Lookup::Answered(CallResult::error(CallStatus::Failed, OUTCOME_UNKNOWN))
-            }
+            Admission::TellModel => Lookup::Answered(outcome_unknown()),
             Admission::AskPerson => self.once_keys.ask_if_done(call, attempts).await?,
         })
     }

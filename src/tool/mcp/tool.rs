@@ -55,8 +55,8 @@ impl McpTool {
             Err(_) => Failure::unknown(format!("timed out after {:?}", self.timeout)),
         };
         let doubt = match cause == Cause::Unknown && !self.is_trusted_reader() {
-            true => "the call may or may not have had its effect: ",
-            false => "",
+            true => format!("the call {}: ", CallResult::IN_DOUBT),
+            false => String::new(),
         };
         Err(Failure::new(cause, format!("{doubt}the MCP server `{}` {message}", self.address.name)))
     }
