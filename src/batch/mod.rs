@@ -192,7 +192,8 @@ impl Batch {
     }
 
     /// Goes on although the workflow has changed. Completed rows stay, and each of the others
-    /// begins a new run, which copies the unchanged steps of its old one.
+    /// begins a new run, which copies the unchanged steps of its old one. If an unsafe call of that
+    /// one has an unknown outcome, the row first waits for a person.
     ///
     /// With a [`key`](Self::key), it also runs the rows whose inputs have changed, and drops those
     /// that are gone.

@@ -8,6 +8,7 @@
 //! | `submit` | records a run, for a later start |
 //! | `start` | claims and spawns a run, new or resumed |
 //! | `reuse`, `revise` | a run that copies from another, or goes on under an edited file |
+//! | `inherit` | the unsafe calls that a row's new run takes over from its old one |
 //! | `handle`, `events` | wait for a run, stop it, follow it |
 //! | `listing` | finds stored runs, and what they wait for |
 //! | `admin` | reads, decides for and cancels stored runs |
@@ -24,6 +25,7 @@ mod deferred;
 mod dispatcher;
 mod events;
 mod handle;
+mod inherit;
 mod listing;
 mod notify;
 mod prepare;

@@ -85,9 +85,7 @@ impl Engine {
             return claim.log.release().await.map(|()| RunHandle::ended(self, id));
         };
         let live = match self.bind_notifications(request, &id, start.clone()).await {
-            Ok(run) => {
-                Some(self.spawn_run(&id, claim, run, request, EventMode::JournalOnly).await?)
-            }
+            Ok(run) => self.spawn_run(&id, claim, run, request, EventMode::JournalOnly).await?,
             Err(error) if error.kind() == ErrorKind::Invalid => {
                 self.give_up_notifying(&id, &start, claim, &error).await.map(|()| None)?
             }
@@ -117,6 +115,7 @@ impl Engine {
             work: Work::Notifications(bound),
             first_record: None,
             source: None,
+            inherited: Vec::new(),
         })
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{request::RunRequest, shared::Engine, workflow::LoadedWorkflow};
+use super::{inherit::replaced_run, request::RunRequest, shared::Engine, workflow::LoadedWorkflow};
 use crate::{
     journal::{RunFilter, RunState, list_runs},
     services::reuse::SourceRun,
@@ -17,16 +17,23 @@ const LAST: &str = "last";
 const PAGE: usize = 200;
 
 impl Engine {
-    /// Checks what the new run `id` is to reuse, and replaces `last` by a run's id.
+    /// Checks what the new run `id` is to reuse, and puts the right id in place of `last`, or
+    /// of a row's run that began no step.
     pub(super) async fn resolve_reuse(
         &self,
         id: &RunId,
         start: &mut Start,
         file: &Definition,
     ) -> Result<()> {
+        let older = match replaced_run(start) {
+            Some(replaced) => self.run_behind(replaced).await?,
+            None => None,
+        };
         let Some(Reuse { run, from }) = start.reuses.as_deref_mut() else { return Ok(()) };
         from.iter().try_for_each(|step| check_step(file, step))?;
-        if run.as_str() == LAST {
+        if let Some(older) = older {
+            *run = older;
+        } else if run.as_str() == LAST {
             *run = self.newest_run_of(&start.name).await?;
         }
         let other = self.start_of(run).await?;
@@ -149,6 +156,10 @@ impl Engine {
             if !is_over && (is_claimed || state.start.is_some()) {
                 return Ok(true);
             }
+            // The run that replaces it will reuse this one.
+            if self.run_behind(&reuser.value).await?.is_some() {
+                return Ok(true);
+            }
             self.kv().remove(REUSERS, &reuser.key).await?;
         }
         Ok(false)
@@ -168,7 +179,7 @@ impl Engine {
         }
     }
 
-    async fn start_of(&self, run: &RunId) -> Result<Option<Arc<Start>>> {
+    pub(super) async fn start_of(&self, run: &RunId) -> Result<Option<Arc<Start>>> {
         Ok(RunState::of(&self.store().read(run, 0, Some(&Scope::default())).await?).start)
     }
 }

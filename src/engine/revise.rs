@@ -34,18 +34,29 @@ use crate::{
 /// A change of file that is yet to be recorded.
 pub(super) struct Edit {
     file: LoadedWorkflow,
-    start: Start,
     limits: Limits,
-    /// The outermost of the steps that begin anew.
-    changed: Vec<Scope>,
-    restarted: Vec<Scope>,
-    calls: Vec<UnsafeCall>,
+    revision: UnsettledRevision,
 }
 
-struct UnsafeCall {
-    past: PastCall,
-    /// How many attempts have started, if the newest has no known outcome.
-    doubt: Option<u32>,
+/// A [`Revision`] whose calls may still have unknown outcomes.
+pub(super) struct UnsettledRevision {
+    pub start: Arc<Start>,
+    /// The outermost of the steps that begin anew.
+    pub changed: Vec<Scope>,
+    pub restarted: Vec<Scope>,
+    pub calls: Vec<UnsafeCall>,
+}
+
+pub(super) struct UnsafeCall {
+    pub past: PastCall,
+    /// If its newest attempt has no known outcome.
+    pub doubt: Option<Doubt>,
+}
+
+pub(super) struct Doubt {
+    /// The id that the step itself would ask under, so that one decision serves both.
+    pub pending_id: String,
+    pub asker: Scope,
 }
 
 impl Engine {
@@ -125,8 +136,10 @@ impl Engine {
         let scopes = BTreeSet::from_iter(entries.iter().filter(is_step).map(|entry| &entry.scope));
         let restarted =
             scopes.into_iter().filter(|it| around(&changed, it).is_some()).cloned().collect();
-        let calls = unsafe_calls(entries, state, &changed, &before);
-        Ok(Some(Edit { file, start, limits, changed: Vec::from_iter(changed), restarted, calls }))
+        let calls = unsafe_calls(entries, state, &before, |scope| around(&changed, scope));
+        let (start, changed) = (Arc::new(start), Vec::from_iter(changed));
+        let revision = UnsettledRevision { start, changed, restarted, calls };
+        Ok(Some(Edit { file, limits, revision }))
     }
 
     /// Records the edit, and gives up the claim. False if the run must first wait for a person.
@@ -137,28 +150,39 @@ impl Engine {
         edit: Edit,
         request: &RunRequest,
     ) -> Result<bool> {
-        let Edit { file, start, limits, changed, restarted, calls } = edit;
+        let Edit { file, limits, revision } = edit;
         self.store_workflow(&file).await?;
         let journal = Arc::new(self.journal(id, claim));
+        journal.append(&Scope::default(), vec![Record::RunResumed { limits }]);
+        let goes_on = self.record_revision(&journal, revision, request).await?;
+        journal.release().await.map(|()| goes_on)
+    }
+
+    /// False if it has stopped the run instead, to wait for a person.
+    pub(super) async fn record_revision(
+        &self,
+        journal: &Arc<Journal>,
+        UnsettledRevision { start, changed, restarted, calls }: UnsettledRevision,
+        request: &RunRequest,
+    ) -> Result<bool> {
         let (waits, root) = (Waits::new(journal.clone(), self.kv().clone()), Scope::default());
-        journal.append(&root, vec![Record::RunResumed { limits }]);
-        let status = match settle(calls, &journal, &waits).await? {
+        let status = match settle(calls, journal, &waits).await? {
             Some(calls) => {
                 changed.iter().for_each(|step| journal.drop_within(step, "its file was edited"));
-                let revision = Revision { start: Arc::new(start), restarted, calls };
+                let revision = Revision { start, restarted, calls };
                 journal.append(&root, vec![Record::Revised(Arc::new(revision))]);
                 Status::Running
             }
             None => Status::Waiting,
         };
-        self.sync_and_index(&journal, status).await?;
+        self.sync_and_index(journal, status).await?;
         waits.withdraw_settled().await?;
         if status == Status::Waiting {
-            let state = journal.progress(Clone::clone);
+            let (id, state) = (journal.run(), journal.progress(Clone::clone));
             journal
                 .append(&root, self.stop_records(id, &state, request, Ending::new(status)).await?);
         }
-        journal.release().await.map(|()| status == Status::Running)
+        Ok(status == Status::Running)
     }
 
     /// The request's workflow, or else the file that the run began with.
@@ -254,18 +278,19 @@ fn around(steps: &BTreeSet<Scope>, scope: &Scope) -> Option<Scope> {
     scope.ancestors().find(|it| steps.contains(it))
 }
 
-/// The calls within `changed` that have had their effect, or may have.
-fn unsafe_calls(
+/// The calls that have had their effect, or may have. `restarted_step` gives the step that begins
+/// anew around a caller; where there is none, its calls are left out.
+pub(super) fn unsafe_calls(
     entries: &[Entry],
     state: &RunState,
-    changed: &BTreeSet<Scope>,
     steps: &[Surveyed],
+    restarted_step: impl Fn(&Scope) -> Option<Scope>,
 ) -> Vec<UnsafeCall> {
     let commands: HashMap<_, _> =
         steps.iter().filter_map(|it| Some((&it.scope, it.command.as_ref()?))).collect();
     let (mut asked, mut begun) = (HashMap::new(), BTreeMap::new());
     for Entry { scope, records, .. } in entries {
-        let Some(within) = around(changed, scope) else { continue };
+        let Some(within) = restarted_step(scope) else { continue };
         for record in records {
             match record {
                 Record::Replied(reply) => {
@@ -290,7 +315,9 @@ fn unsafe_calls(
                     let doubt = state
                         .attempts(scope, *call)
                         .filter(|it| it.is_in_doubt)
-                        .map(|it| it.started);
+                        .map(|it| state.key(scope, &format!("{call} unknown {}", it.started)))
+                        .map(|key| Doubt { pending_id: pending_id(key), asker: scope.clone() });
+                    let counts = doubt.is_some();
                     let past = PastCall {
                         within: within.clone(),
                         made_by,
@@ -298,7 +325,7 @@ fn unsafe_calls(
                         arguments,
                         result: CallResult::default(),
                     };
-                    begun.insert((scope, *call), (UnsafeCall { past, doubt }, doubt.is_some()));
+                    begun.insert((scope, *call), (UnsafeCall { past, doubt }, counts));
                 }
                 Record::CallEnded { call, tool, result } => {
                     if let Some((UnsafeCall { past, .. }, counts)) = begun.get_mut(&(scope, *call))
@@ -326,17 +353,14 @@ async fn settle(
 ) -> Result<Option<Vec<PastCall>>> {
     let (mut settled, mut must_wait) = (Vec::new(), false);
     for UnsafeCall { past, doubt } in calls {
-        let Some(started) = doubt else {
+        let Some(Doubt { pending_id: id, asker }) = doubt else {
             settled.push(past);
             continue;
         };
-        let (scope, number) = &past.made_by;
-        // The id that the step itself would ask under, so that one decision serves both.
-        let id = pending_id(journal.key(scope, &format!("{number} unknown {started}")));
         let is_of_a_tool = !(past.tool.starts_with("step ") || past.tool.is_empty());
         let what = match is_of_a_tool {
             true => format!("{} {}", past.tool, past.arguments),
-            false => format!("the step {scope}"),
+            false => format!("the step {}", past.made_by.0),
         };
         let summary = format!("{what} was cut off, and {}", CallResult::IN_DOUBT);
         let pending = Pending {
@@ -344,7 +368,7 @@ async fn settle(
             arguments: is_of_a_tool.then(|| Arc::new(past.arguments.clone())),
             ..Pending::new(id, PendingKind::UnknownOutcome, summary, journal.run().clone())
         };
-        match waits.wait_as(scope, pending).await {
+        match waits.wait_as(&asker, pending).await {
             Ok(Decision::Done(result)) => {
                 settled.push(PastCall { result: CallResult::ok(result), ..past })
             }

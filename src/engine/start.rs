@@ -9,6 +9,7 @@ use super::{
     handle::{LiveRun, RunHandle},
     prepare::{canonical_workdir, difference},
     request::{EventMode, ResumePolicy, RunRequest, Source},
+    revise::{UnsafeCall, UnsettledRevision},
     shared::Engine,
 };
 use crate::{
@@ -47,6 +48,8 @@ pub(super) struct ValidatedRun {
     /// `None` if it stays stopped.
     pub first_record: Option<Record>,
     pub source: Option<Box<SourceRun>>,
+    /// From the run that it replaces as a batch's row.
+    pub inherited: Vec<UnsafeCall>,
 }
 
 impl Engine {
@@ -164,7 +167,7 @@ impl Engine {
             }
         };
         let live = match validated {
-            Ok(run) => Some(self.spawn_run(&id, claim, run, request, events).await?),
+            Ok(run) => self.spawn_run(&id, claim, run, request, events).await?,
             Err(error)
                 if error.kind() == ErrorKind::Invalid
                     && request.resume_policy == ResumePolicy::Continue =>
@@ -178,6 +181,9 @@ impl Engine {
                 return Err(error);
             }
         };
+        if live.is_none() {
+            return Box::pin(self.notify(id, request)).await;
+        }
         Ok(RunHandle { engine: self.clone(), id, live, ignored_edit: None })
     }
 
@@ -200,10 +206,11 @@ impl Engine {
         if let Some(workflow) = request.workflow().filter(|_| !request.resume_policy.relocates()) {
             self.store_workflow(workflow).await?;
         }
-        let mut source = None;
+        let (mut source, mut inherited) = (None, Vec::new());
         if let Some(file) = request.workflow().filter(|_| start.reuses.is_some()) {
             Box::pin(self.resolve_reuse(id, &mut start, file.definition())).await?;
             source = Box::pin(self.source_run(&start, file)).await?;
+            inherited = Box::pin(self.inherited_calls(&start, &[], file)).await?;
         }
         let start = Arc::new(start);
         Ok(ValidatedRun {
@@ -211,6 +218,7 @@ impl Engine {
             work,
             first_record: Some(Record::RunStarted(start)),
             source,
+            inherited,
         })
     }
 
@@ -242,21 +250,26 @@ impl Engine {
             let workdir = start.workdir.display();
             return Err(Error::invalid(format!("the run's work directory {workdir} is gone")));
         }
-        let source = match &source {
-            Source::Workflow(file) => Box::pin(self.source_run(&start, file)).await?,
-            _ => None,
+        let (source, inherited) = match &source {
+            Source::Workflow(file) if start.reuses.is_some() => {
+                let source = Box::pin(self.source_run(&start, file)).await?;
+                (source, Box::pin(self.inherited_calls(&start, &claim.entries, file)).await?)
+            }
+            _ => (None, Vec::new()),
         };
-        Ok(ValidatedRun { start, work, first_record: Some(Record::RunResumed { limits }), source })
+        let first_record = Some(Record::RunResumed { limits });
+        Ok(ValidatedRun { start, work, first_record, source, inherited })
     }
 
+    /// `None` if it has stopped at once, to wait for a person to settle a call that it inherits.
     pub(super) async fn spawn_run(
         &self,
         id: &RunId,
         claim: Claim,
-        ValidatedRun { start, work, first_record, source }: ValidatedRun,
+        ValidatedRun { start, work, first_record, source, inherited }: ValidatedRun,
         request: &RunRequest,
         events: EventMode,
-    ) -> Result<LiveRun> {
+    ) -> Result<Option<LiveRun>> {
         let session = match start.session.as_ref().filter(|_| first_record.is_some()) {
             Some(session) => self.claim_within(&past::claim_name(session), Duration::MAX).await?,
             None => None,
@@ -292,6 +305,17 @@ impl Engine {
                 let _ = state.put(write, &journal);
             }
             self.sync_and_index(&journal, Status::Running).await?;
+        }
+        if !inherited.is_empty() && !control.is_halted() {
+            let revision = UnsettledRevision {
+                start: start.clone(),
+                changed: Vec::new(),
+                restarted: Vec::new(),
+                calls: inherited,
+            };
+            if !Box::pin(self.record_revision(&journal, revision, request)).await? {
+                return journal.release().await.map(|()| None);
+            }
         }
         let workspace = Arc::new(Workspace {
             workdir: start.workdir.clone(),
@@ -339,14 +363,14 @@ impl Engine {
             session: session.map(|claim| claim.log),
         };
         let finished = self.0.orchestrator.launch(launch, control.clone()).await?;
-        Ok(LiveRun {
+        Ok(Some(LiveRun {
             control,
             workflow,
             finished,
             updates,
             journal: Arc::downgrade(&journal),
             began_at,
-        })
+        }))
     }
 
     pub(super) async fn sync_and_index(&self, journal: &Journal, status: Status) -> Result<()> {

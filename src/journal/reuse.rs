@@ -86,6 +86,11 @@ impl Revisions {
         !self.calls.is_empty()
     }
 
+    /// Each past call, with the caller that it has answered.
+    pub fn calls(&self) -> impl Iterator<Item = (&PastCall, Option<&Scope>)> {
+        self.calls.iter().map(|(past, answered)| (past, answered.as_ref().map(|it| &it.0)))
+    }
+
     /// The position and the result of the past call that answers this one. Each answers only one.
     pub fn answer(
         &self,

@@ -20,7 +20,8 @@ use super::{
 };
 use crate::types::{
     Attempts, CallResult, CopyState, Ending, Entry, FaultClass, Isolation, Limits, Note,
-    Observation, Observations, Observed, Record, Scope, Start, Status, Usage, is_legal_tool_name,
+    Observation, Observations, Observed, Record, Scope, Start, Status, Usage, digest,
+    is_legal_tool_name,
 };
 
 /// The journal has them all; an outcome lists only the first.
@@ -154,6 +155,11 @@ impl RunState {
     pub fn owes_for_its_end(&self) -> bool {
         let is_own_end = |it: &Ending| it.status.is_finished() && it.stop_cause.is_none();
         self.notifications.are_owed() && self.ending.as_ref().is_some_and(is_own_end)
+    }
+
+    /// See [`Journal::key`](super::Journal::key).
+    pub fn key(&self, scope: &Scope, what: &str) -> String {
+        digest([self.start.as_ref().map_or("", |it| &it.nonce), scope.as_str(), what])
     }
 
     pub fn attempts(&self, scope: &Scope, call: u32) -> Option<Attempts> {

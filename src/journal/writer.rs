@@ -13,9 +13,7 @@ use super::run_state::{Open, RunState};
 use crate::{
     store::{Claim, Log, Store},
     system::System,
-    types::{
-        CallResult, Ending, Entry, Error, LiveUpdate, Record, Result, RunId, Scope, Status, digest,
-    },
+    types::{CallResult, Ending, Entry, Error, LiveUpdate, Record, Result, RunId, Scope, Status},
 };
 
 pub struct Journal {
@@ -72,8 +70,7 @@ impl Journal {
 
     /// A name for something at `scope` that is the same after a crash, and in no other run.
     pub fn key(&self, scope: &Scope, what: &str) -> String {
-        let start = self.progress(|it| it.start.clone());
-        digest([start.as_ref().map_or("", |it| &it.nonce), scope.as_str(), what])
+        self.progress(|it| it.key(scope, what))
     }
 
     /// Appends records that are stored together or not at all. It does not wait for the disk.

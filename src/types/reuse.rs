@@ -91,7 +91,8 @@ pub struct StateUse {
     pub is_read: bool,
 }
 
-/// A run's change to an edited file.
+/// A run's change to an edited file. A batch row's new run has one that restarts nothing, for the
+/// calls of its old run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Revision {
     /// In place of the one that it had.

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::{Rig, echo, gate};
 use crate::support::{
-    project::wait_for,
+    project::{Ended, wait_for},
     provider::{Answer, Request},
 };
 
@@ -100,6 +100,89 @@ fn a_row_that_is_mended_twice_repeats_no_effect_of_a_finished_step() {
         prune(&rig);
     }
     assert_eq!((rig.column("output"), rig.project.lines("log").len()), (vec![json!("done"); 2], 2));
+}
+
+/// Kills the batch while its one row's command runs for the first time.
+fn cut_off() -> Rig {
+    let mut rig = Rig::new(1, echo);
+    let pay = "if [ -e log ]; then echo again >> log; else echo first >> log; sleep 600; fi";
+    rig.flow["steps"] = json!({
+        "note": {"run": "echo noted >> notes"},
+        "pay": {"needs": "note", "run": pay},
+        "end": {"needs": "pay", "value": "old {{ steps.pay.output }}"},
+    });
+    let process = rig.start(&[]);
+    wait_for(|| rig.project.lines("log") == ["first"]);
+    process.kill();
+    rig
+}
+
+fn accept(rig: &mut Rig, word: &str) -> Ended {
+    rig.flow["steps"]["end"]["value"] = json!(word.to_owned() + " {{ steps.pay.output }}");
+    rig.batch(&["--accept-changes"])
+}
+
+fn resolve(rig: &Rig, outcome: &[&str]) {
+    let pending = rig.project.petasos(&["pending", "--json"]).exits(0).json();
+    assert_eq!(pending.as_array().unwrap().len(), 1, "{pending}");
+    assert_eq!(pending[0]["kind"], "unknown_outcome");
+    let command = ["resolve", pending[0]["id"].as_str().unwrap()];
+    rig.project.petasos(&[&command[..], outcome].concat()).exits(0);
+}
+
+#[test]
+fn an_unknown_outcome_holds_its_row_through_any_edits_until_a_person_settles_it() {
+    let mut rig = cut_off();
+    assert_eq!(accept(&mut rig, "new").exits(3).json()["waiting"], 1);
+    prune(&rig);
+    accept(&mut rig, "newer").exits(3);
+
+    resolve(&rig, &["--done", "paid"]);
+    rig.batch(&[]).exits(0);
+
+    assert_eq!(rig.column("output"), ["newer paid"]);
+    assert_eq!(rig.project.lines("log"), ["first"]);
+    assert_eq!(rig.project.lines("notes"), ["noted"]);
+}
+
+#[test]
+fn an_outcome_that_was_settled_before_the_edit_is_not_asked_about_again() {
+    let mut rig = cut_off();
+    rig.batch(&[]).exits(3);
+    resolve(&rig, &["--not-done"]);
+
+    accept(&mut rig, "new").exits(0);
+
+    assert_eq!(rig.project.lines("log"), ["first", "again"]);
+}
+
+#[test]
+fn a_call_that_an_unfinished_step_had_made_is_not_made_again_after_any_edits() {
+    let mut rig = Rig::new(1, |request| match request.turn() {
+        0 => Answer::call("log", json!({"n": 1})),
+        _ if request.task() == "3" => echo(request),
+        _ => Answer::failure(400, "not yet"),
+    });
+    for (task, code) in [("1", 5), ("2", 5), ("3", 0)] {
+        rig.flow["steps"]["only"]["prompt"] = json!(task);
+        rig.batch(&["--accept-changes"]).exits(code);
+        prune(&rig);
+    }
+    assert_eq!(rig.project.lines("log"), ["1"]);
+}
+
+#[test]
+fn the_call_of_a_copied_round_does_not_stand_for_that_of_the_next() {
+    let mut rig = Rig::new(1, echo);
+    let run = "if [ -e log ] && [ ! -e mended ]; then exit 1; fi; echo sent >> log";
+    rig.flow["steps"] = json!({"send": {"run": run, "repeat": {"max": 2}}});
+    rig.batch(&[]).exits(5);
+    rig.project.write("mended", "");
+    rig.flow["steps"]["end"] = json!({"needs": "send", "value": "done"});
+
+    rig.batch(&["--accept-changes"]).exits(0);
+
+    assert_eq!(rig.project.lines("log"), ["sent", "sent"]);
 }
 
 #[tokio::test]

@@ -37,3 +37,29 @@ fn workers_run_only_what_is_new_and_a_reused_batch_does_not_expire() {
     let compared = fleet.project.petasos(&["compare", "old.jsonl", "out.jsonl", "--json"]);
     assert_eq!(compared.exits(0).json()["scores"]["new"]["difference"], 1.0);
 }
+
+#[test]
+#[ignore = "needs nats-server; run .ci/nats first"]
+fn an_edited_row_waits_for_a_person_to_settle_its_unknown_outcome() {
+    let (fleet, _nats) = Fleet::start();
+    let edit = |word: &str| {
+        let steps = json!({
+            "pay": {"run": "echo paid >> log; kill -9 $$"},
+            "end": {"needs": "pay", "value": word},
+        });
+        let flow = json!({"inputs": {"n": "integer"}, "steps": steps});
+        fleet.project.write("flow.yaml", flow.to_string());
+    };
+    let _one = fleet.worker("one", &[]);
+    edit("old");
+    fleet.submit(1, &[]).wait().exits(3);
+    edit("new");
+    fleet.submit(1, &["--accept-changes"]).wait().exits(3);
+
+    let pending = fleet.command(&["pending", "--json"]).wait().exits(0).json();
+    fleet.command(&["resolve", pending[0]["id"].as_str().unwrap(), "--done", "ok"]).wait().exits(0);
+    fleet.submit(1, &[]).wait().exits(0);
+
+    assert_eq!(fleet.results()[0]["output"], "new");
+    assert_eq!(fleet.project.lines("log"), ["paid"]);
+}
