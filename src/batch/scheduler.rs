@@ -36,6 +36,8 @@ pub struct Scheduler<'a> {
     woken: BTreeMap<u64, String>,
     /// Likewise, the rows whose timers the batch is to sleep through.
     asleep: BTreeMap<u64, String>,
+    /// A row has been woken from a timer, so the next slot is for one that this start has not passed.
+    is_turn_of_new_row: bool,
     /// Whether the wake index may list a row that is not in `woken`.
     is_wake_due: bool,
     /// Whether the index listed a row that was in flight, and that may yet stop as waiting.
@@ -73,6 +75,7 @@ impl<'a> Scheduler<'a> {
             wakeups: None,
             woken: BTreeMap::new(),
             asleep: BTreeMap::new(),
+            is_turn_of_new_row: false,
             is_wake_due: false,
             has_skipped_a_wake: false,
             halt: None,
@@ -182,7 +185,8 @@ impl<'a> Scheduler<'a> {
         Ok(())
     }
 
-    /// A woken row, or else the next one that is due.
+    /// A woken row, or else the next one that is due. Rows that slept take turns with those, or a
+    /// few that poll would keep every slot.
     fn next_row(&mut self) -> Result<Option<Entry>> {
         let plan = &self.batch_run.plan;
         loop {
@@ -192,9 +196,14 @@ impl<'a> Scheduler<'a> {
                 self.halt = Some(Ok(Status::Interrupted));
                 return Ok(None);
             }
-            if let Some((number, name)) = self.woken.pop_first() {
+            if !self.is_turn_of_new_row
+                && let Some((number, name)) = self.woken.pop_first()
+            {
                 self.asleep.remove(&number);
-                return plan.row_table.named(&name);
+                let entry = plan.row_table.named(&name)?;
+                let state = entry.as_ref().and_then(|entry| entry.state.as_ref());
+                self.is_turn_of_new_row = state.is_some_and(|state| state.is_asleep);
+                return Ok(entry);
             }
             if let Some(answers) = &mut self.answers
                 && let Some(entry) = answers.next_held_up()?
@@ -204,6 +213,9 @@ impl<'a> Scheduler<'a> {
             if self.passed >= plan.last()
                 || self.answers.as_ref().is_some_and(Answers::fill_the_cap)
             {
+                if std::mem::take(&mut self.is_turn_of_new_row) {
+                    continue;
+                }
                 return Ok(None);
             }
             let next = plan.row_table.next_incomplete(self.passed)?;
@@ -211,6 +223,7 @@ impl<'a> Scheduler<'a> {
             self.passed = next.as_ref().map_or(plan.last(), |entry| entry.number);
             if let Some(entry) = next.filter(|it| plan.is_due(it) && !deferred::must_wait(plan, it))
             {
+                self.is_turn_of_new_row = false;
                 return Ok(Some(entry));
             }
         }

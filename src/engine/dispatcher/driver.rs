@@ -16,7 +16,7 @@ use crate::{
         watch::RunWatch,
     },
     services::control::Control,
-    types::{Ending, ErrorKind, Result, Status},
+    types::{Ending, ErrorKind, PendingKind, Result, Status},
 };
 
 /// A claim that someone took only to look at a run is over this soon.
@@ -88,6 +88,7 @@ impl Dispatcher {
     }
 
     /// Works on a run until it ends, is stopped, or waits for something that has not happened.
+    /// After a timer, however short, it is for the caller to wake the run, so that others get a turn.
     /// `None` if the dispatcher was stopped before the run started. `request` must have an id.
     ///
     /// `on_start` is called each time that the run is started. Dropping this interrupts the run.
@@ -99,7 +100,8 @@ impl Dispatcher {
     ) -> Result<Option<RunSnapshot>> {
         let mut last = None;
         while let Some(stopped) = self.drive_once(request, events, &mut on_start).await? {
-            if !self.can_go_on(request, last.insert(stopped)).await? {
+            let stopped = last.insert(stopped);
+            if self.has_ended_timer(stopped) || !self.can_go_on(request, stopped).await? {
                 break;
             }
         }
@@ -169,6 +171,13 @@ impl Dispatcher {
         let _ = timeout(grace, self.idle()).await;
         self.interrupt();
         self.idle().await;
+    }
+
+    fn has_ended_timer(&self, stopped: &RunSnapshot) -> bool {
+        let now = self.engine.system().now();
+        stopped.state.pending.values().any(|(_, pending)| {
+            pending.kind == PendingKind::Timer && pending.due_at.is_some_and(|at| at <= now)
+        })
     }
 
     async fn start(&self, request: &RunRequest, events: EventMode) -> Result<Option<Started<'_>>> {

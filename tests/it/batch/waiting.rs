@@ -94,8 +94,8 @@ fn prune_keeps_a_row_that_ended_alone_until_its_batch_knows() {
 #[test]
 fn a_batch_sleeps_through_timers_whose_rows_take_no_place() {
     let mut rig = Rig::new(3, super::echo);
-    // The first row cannot end until the last has been through the one place. A woken row goes
-    // before a new one, so the pauses grow until they outlast a round on any machine.
+    // The first row cannot end until the last has been through the one place. The pauses grow
+    // until the row has time to stop on any machine.
     rig.flow["steps"] = json!({
         "poll": {
             "run": ["sh", "-c", "touch seen$0; if [ -e seen3 ]; then echo yes; fi", "{{ inputs.n }}"],
@@ -107,6 +107,21 @@ fn a_batch_sleeps_through_timers_whose_rows_take_no_place() {
     rig.batch(&["--concurrency", "1"]).exits(0);
 
     assert_eq!(rig.column("output"), echoes(1..=3));
+}
+
+#[test]
+fn rows_whose_rounds_outlast_their_pauses_take_turns_with_new_rows() {
+    let mut rig = Rig::new(3, super::echo);
+    // Whenever one of the first two rows stops, the other's timer has ended.
+    let poll = "touch seen$0; if [ -e seen3 ]; then echo yes; else sleep $1; fi";
+    rig.flow["steps"] = json!({"poll": {
+        "run": ["sh", "-c", poll, "{{ inputs.n }}", "{{ round }}"],
+        "repeat": {"max": 8, "until": "output == 'yes'", "every": "{{ round * 500 }}ms"},
+    }});
+
+    rig.batch(&["--concurrency", "1"]).exits(0);
+
+    assert_eq!(rig.column("output"), ["yes"; 3]);
 }
 
 #[test]
