@@ -26,7 +26,8 @@ use super::{
 use crate::{
     types::{Error, Result, ToolSpec},
     workflow::{
-        Access, AgentDef, BuiltIn, Definition, Environment, McpServerDef, ToolAction, ToolDef,
+        Access, Action, AgentDef, BuiltIn, Definition, Environment, McpServerDef, ToolAction,
+        ToolDef,
     },
 };
 
@@ -271,12 +272,22 @@ pub fn check(definition: &Definition) -> Result<()> {
         let skills = file.agents.values().filter_map(|agent| Skills::load(&agent.skills).err());
         let hosts = file.tools.values().filter_map(|def| HttpRequest::new(def).err());
         let search = BuiltIn::WebSearch.name();
-        let searches = file.agents.values().any(|agent| agent.tools.iter().any(|it| it == search));
+        let searches = tools_used_in(file).any(|tool| tool == search);
         let service =
             (searches && !file.tools.contains_key(search)).then(WebSearch::lacks_settings);
         errors.extend(skills.chain(hosts).chain(service).map(|it| it.to_string()));
     }
     if errors.is_empty() { Ok(()) } else { Err(Error::invalid(Vec::from_iter(errors).join("\n"))) }
+}
+
+/// The tools that a file's agents list, and that its steps and notifications call.
+fn tools_used_in(file: &Definition) -> impl Iterator<Item = &String> {
+    let of_agents = file.agents.values().flat_map(|agent| &agent.tools);
+    let of_steps = file.all_steps().filter_map(|step| match &step.action {
+        Action::Tool(call) => Some(&call.tool),
+        _ => None,
+    });
+    of_agents.chain(of_steps).chain(file.notify.iter().map(|rule| &rule.tool))
 }
 
 /// A tool that is defined elsewhere, with the workflow's settings for its name.

@@ -125,3 +125,16 @@ fn validate_finds_a_search_that_cannot_work() {
         assert!(mistakes.contains(words), "{mistakes}");
     }
 }
+
+#[test]
+fn validate_finds_a_step_or_a_notification_that_searches_with_no_service() {
+    for flow in [
+        "steps: {group: {steps: {look: {tool: web_search, with: {query: tea}}}}}",
+        "steps: {a: {value: 1}}\nnotify: [{when: [completed], tool: web_search, with: {query: tea}}]",
+    ] {
+        let rig = Rig::new();
+        rig.write("flow.yaml", flow);
+        let mistakes = rig.petasos(&["validate", "flow.yaml"]).exits(2).err;
+        assert!(mistakes.contains("needs a service"), "{mistakes}");
+    }
+}
