@@ -109,6 +109,26 @@ fn a_step_replaces_and_patches_a_file_without_reading_it() {
 }
 
 #[test]
+fn a_step_gets_a_whole_listing_and_every_match_with_no_note() {
+    let project = Project::new();
+    let names = Vec::from_iter((1_000..1_200).map(|number| format!("docs/{number:x<100}")));
+    for name in &names {
+        project.write(name, "hat");
+    }
+    let flow = "steps:
+      all: {tool: list_files, with: {path: docs}}
+      hats: {tool: search_files, with: {path: docs, pattern: hat}}
+      caps: {tool: search_files, with: {path: docs, pattern: cap}}";
+
+    let result = run(&project, flow, &[]).exits(0).json();
+
+    let output = |step: &str| result["steps"][step]["output"].as_str().unwrap().to_owned();
+    assert_eq!(output("all"), names.join("\n"));
+    assert_eq!(output("hats").matches(":1: hat").count(), names.len());
+    assert_eq!(output("caps"), "");
+}
+
+#[test]
 fn a_denied_call_neither_runs_nor_asks() {
     for (rule, cause) in [("args.cents > 100", "deny"), ("args.cents > 'a'", "cannot be evaluated")]
     {

@@ -89,18 +89,19 @@ impl FileTool {
     async fn run(&self, arguments: &Value, context: &CallContext) -> Result<CallResult, Failure> {
         let (workspace, path) = (context.workspace.clone(), path_in(arguments).to_owned());
         let find = move || SafePath::find(workspace, &path);
+        let is_paged = !context.is_from_a_step();
         let edit = match self.operation {
             Operation::Read => {
-                let (window, is_paged) = (parse(arguments)?, !context.is_from_a_step());
+                let window = parse(arguments)?;
                 return blocking(move || read::read(&find()?, window, is_paged)).await;
             }
             Operation::List => {
                 let start = parse(arguments)?;
-                return blocking(move || search::list(&find()?, start)).await;
+                return blocking(move || search::list(&find()?, start, is_paged)).await;
             }
             Operation::Search => {
                 let query = parse(arguments)?;
-                return blocking(move || search::search(&find()?, query)).await;
+                return blocking(move || search::search(&find()?, query, is_paged)).await;
             }
             Operation::Write => Edit::Whole(parse(arguments)?),
             Operation::Patch => Edit::Part(parse(arguments)?),

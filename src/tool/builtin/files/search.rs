@@ -14,6 +14,8 @@ use crate::{
 };
 
 const MAX_LISTED: usize = 100_000;
+/// For a step, which gets all the lines at once.
+const MAX_WHOLE_BYTES: usize = 16 << 20;
 /// How much of a line is shown on either side of where it matches.
 const CONTEXT_BYTES: usize = 200;
 
@@ -30,31 +32,49 @@ pub struct Query {
 }
 
 /// Shallow entries come first, so that the first page of a large tree shows its shape.
-pub fn list(target: &SafePath, start: Start) -> Result<CallResult, Failure> {
+pub fn list(target: &SafePath, start: Start, is_paged: bool) -> Result<CallResult, Failure> {
     let below = |entry: &DirEntry| entry.depth() > 0 || !is_folder(entry);
     let mut entries: Vec<_> = walk(target)?.filter(below).take(MAX_LISTED).collect();
     entries.sort_by_key(DirEntry::depth);
     let lines = entries.iter().map(|entry| {
         format!("{}{}", relative(target, entry).display(), if is_folder(entry) { "/" } else { "" })
     });
-    Ok(start.page(lines, "[No files.]"))
+    if is_paged { Ok(start.page(lines, "[No files.]")) } else { start.whole(lines) }
 }
 
-pub fn search(target: &SafePath, query: Query) -> Result<CallResult, Failure> {
+pub fn search(target: &SafePath, query: Query, is_paged: bool) -> Result<CallResult, Failure> {
     // A model often means `foo(` literally.
     let pattern = Regex::new(&query.pattern)
         .or_else(|_| Regex::new(&regex::escape(&query.pattern)))
         .map_err(|why| Failure::refused(format!("the pattern cannot be used: {why}")))?;
     let files = walk(target)?.filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()));
     let lines = files.flat_map(|entry| matches(target, relative(target, &entry), &pattern));
-    Ok(query.start.page(lines, "[No matches.]"))
+    if is_paged { Ok(query.start.page(lines, "[No matches.]")) } else { query.start.whole(lines) }
 }
 
 impl Start {
+    fn skipped(self) -> usize {
+        self.offset.unwrap_or(1).saturating_sub(1)
+    }
+
+    fn whole(self, lines: impl Iterator<Item = String>) -> Result<CallResult, Failure> {
+        let (mut all, mut bytes) = (Vec::new(), 0);
+        for line in lines.skip(self.skipped()) {
+            bytes += line.len() + 1;
+            if bytes > MAX_WHOLE_BYTES {
+                let limit = MAX_WHOLE_BYTES >> 20;
+                return Err(Failure::refused(format!(
+                    "the result is larger than {limit} MiB; narrow it down"
+                )));
+            }
+            all.push(line);
+        }
+        Ok(CallResult::ok(all.join("\n")))
+    }
+
     fn page(self, lines: impl Iterator<Item = String>, if_empty: &str) -> CallResult {
         let (mut page, mut used) = (Vec::new(), 0);
-        for (line, number) in lines.zip(1_usize..).skip(self.offset.unwrap_or(1).saturating_sub(1))
-        {
+        for (line, number) in lines.zip(1_usize..).skip(self.skipped()) {
             used += line.chars().count() + 1;
             if used > PAGE_CHARS {
                 page.push(format!(
