@@ -101,6 +101,7 @@ impl Scenario {
                 approve_if: own.approve_if.or(general.approve_if.clone()).or(Some(usual)),
                 deny_if: own.deny_if.or(general.deny_if.clone()),
                 once: own.once.or(general.once.clone()),
+                price: own.price.or(general.price),
                 ..own
             };
             definition.tools.entry(name).or_insert(def);

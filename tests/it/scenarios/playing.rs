@@ -141,6 +141,22 @@ expect: {called: [shop.get, shop.cancel]}";
 }
 
 #[test]
+fn a_stub_of_an_mcp_tool_has_the_price_of_all_its_servers_tools() {
+    let workflow = "
+inputs: {order: string}
+budget: {cost_usd: 1}
+mcp_servers: {shop: {command: touch}}
+tools: {shop.*: {price: 2}, shop.get: {approve_if: false}}
+agents: {clerk: {tools: [shop.*]}}
+steps: {reply: {agent: clerk, prompt: go}}";
+    let scenario = "
+replies: {clerk: [call: shop.get, done]}
+tools: {shop.get: found}
+expect: {not_called: shop.get}";
+    play(&Project::new(), workflow, scenario).exits(0);
+}
+
+#[test]
 fn the_settings_beside_an_unset_url_still_hold() {
     let workflow = "
 inputs: {order: string}
