@@ -1,10 +1,12 @@
 //! Backtests from a program, of workflows with its tools.
 
+use std::time::Duration;
+
 use petasos::{Agent, Backtest, Request, Runtime, Status, Tool, ToolContext, Workflow};
 use serde_json::{Value, json};
 
 use super::{Shop, joined, prompt, traces};
-use crate::support::kit::Deeds;
+use crate::support::{kit::Deeds, project::until};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_functions_call_is_replayed_whole_with_its_subagents_cost_and_state() {
@@ -84,4 +86,16 @@ async fn what_a_hook_kept_from_a_model_is_not_sent_by_a_backtest() {
     assert!(refused.err.contains("had hooks") && report.runs() == 1, "{}", refused.err);
     let requests = shop.provider.requests();
     assert_eq!(Vec::from_iter(requests.iter().map(|it| it.task())), ["A x", "A x again"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_run_that_is_older_than_the_given_age_is_not_tried() {
+    let shop = Shop::new(json!({}));
+    let load = || Workflow::load(shop.project.dir().join("flow.yaml")).unwrap();
+    let runtime = shop.project.runtime().await;
+    runtime.run(load().job().input("task", "Hello")).await.unwrap();
+    let since = |age| Backtest::new(load()).since(age).run(&runtime);
+
+    assert_eq!(since(Duration::from_secs(86_400)).await.unwrap().runs(), 1);
+    until(async || since(Duration::ZERO).await.is_err()).await;
 }

@@ -42,6 +42,22 @@ async fn a_function_waits_for_people_and_signals_with_no_process() {
 }
 
 #[tokio::test]
+async fn a_pending_question_says_whose_it_is_what_it_takes_and_when_it_ends() {
+    let project = Project::new();
+    let job = code((), |context, ()| async move {
+        Ok(context.ask_person::<u8>("How many?").timeout(LONG).await?)
+    });
+
+    let outcome = project.runtime().await.run(job.input("shop", "Hats")).await.unwrap();
+
+    let [asked] = outcome.pending() else { panic!("{outcome:?}") };
+    assert_eq!((asked.workflow(), asked.input("shop")), (Some("lead"), Some(&json!("Hats"))));
+    assert_eq!(asked.schema().unwrap()["type"], "integer");
+    assert!(asked.asked_at().unwrap() < asked.due_at().unwrap());
+    assert!(asked.kind().needs_person() && !PendingKind::Signal.needs_person());
+}
+
+#[tokio::test]
 async fn a_deadline_passes_while_the_run_is_stopped_and_a_late_decision_is_refused() {
     let project = Project::new();
     let runtime = project.runtime().await;

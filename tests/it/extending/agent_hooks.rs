@@ -123,3 +123,22 @@ async fn an_isolated_agents_check_sees_its_copy_and_keeps_a_bad_one_from_being_m
     runtime.run(job("good")).await.unwrap();
     assert_eq!(project.lines("out"), ["good"]);
 }
+
+#[tokio::test]
+async fn a_call_knows_its_work_directory_and_an_answer_its_run_and_inputs() {
+    let (project, seen) = (Project::new(), Deeds::default());
+    let (of_calls, of_answers) = (seen.clone(), seen.clone());
+    let agent = user_of(Deeds::default().tool("look")).before_call(move |call: ToolCall| {
+        of_calls.push(json!(call.workdir()));
+        async { Ok(()) }
+    });
+    let agent = agent.check(move |answer: Answer| {
+        of_answers.push(json!([answer.run_id(), answer.input::<u32>("tenant").ok()]));
+        async { Ok(()) }
+    });
+    let job = agent.task("Go.").id("r").input("tenant", 7).workdir(project.dir());
+
+    project.runtime().await.run(job).await.unwrap();
+
+    assert_eq!(seen.all(), [json!(project.dir().canonicalize().unwrap()), json!(["r", 7])]);
+}

@@ -186,6 +186,18 @@ async fn the_commands_of_a_subagent_started_from_code_do_not_inherit_its_models_
 }
 
 #[tokio::test]
+async fn a_subagent_built_in_rust_inherits_the_history_only_if_it_is_told_to() {
+    for inherits in [true, false] {
+        let aide = Agent::new("aide").model(scripted(|request| Reply::text(request.task())));
+        let lead = Agent::new("lead").model(calling("delegate_task", tasks("aide", ["Help."])));
+
+        let outcome = run(lead.delegate(aide.inherit_history(inherits)).task("THE-TASK")).await;
+
+        assert_eq!(outcome.text().contains("THE-TASK"), inherits, "{outcome:?}");
+    }
+}
+
+#[tokio::test]
 async fn a_rust_tools_limit_holds_across_agents_and_runs() {
     let (project, under_way) = (Project::new(), Arc::new(AtomicU32::new(0)));
     let tool = Tool::new("count", "Counts.", move |(): (), _| {

@@ -41,6 +41,18 @@ async fn only_calls_written_as_text_several_times_in_a_row_fail_the_conversation
 }
 
 #[tokio::test]
+async fn a_model_that_calls_in_text_finds_its_tools_in_the_system_prompt() {
+    let library = Library::open().await;
+    let provider = Provider::by_turn([Answer::text(LEAKS[1]), Answer::text("Done.")]);
+
+    assert_eq!(library.answer(&provider.model().text_tool_calling()).await, "Done.");
+
+    assert_eq!(library.take_pages_read(), [7]);
+    let first = &provider.requests()[0];
+    assert!(first.tools.is_empty() && first.system.contains("Reads a page."), "{first:?}");
+}
+
+#[tokio::test]
 async fn an_answer_may_show_a_call() {
     let library = Library::open().await;
     for text in [

@@ -101,3 +101,15 @@ async fn no_more_requests_are_in_flight_than_configured() {
 
     assert!(provider.most_in_flight() <= 2);
 }
+
+#[tokio::test]
+async fn the_tokens_that_one_run_used_hold_back_the_next() {
+    let library = Library::open().await;
+    let provider = Provider::in_order([Answer::text("Served.").tokens(990, 10)]);
+    let (model, began) = (provider.model().tokens_per_minute(60_000), Instant::now());
+
+    library.answer(&model).await;
+    library.answer(&model).await;
+
+    assert!(provider.requests()[1].at - began >= Duration::from_millis(900));
+}

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use serde_json::{Value, json};
 
 use super::rig::*;
+use crate::support::project::Project;
 
 fn api(http: Value, mut settings: Value) -> Value {
     settings["description"] = json!("Calls the API.");
@@ -123,4 +124,19 @@ fn a_huge_body_and_endless_redirects_are_refused() {
     let [too_large, endless] = Rig::new().run(flow, calls).results();
     assert_error(&too_large, "16 MiB");
     assert_error(&endless, "redirects");
+}
+
+#[tokio::test]
+async fn an_agent_that_a_program_takes_from_a_file_has_its_http_tools() {
+    use petasos::{Reply, Workflow, testing::replies};
+
+    let (project, site) = (Project::new(), Site::new(|_| page("200 OK", "shipped")));
+    let flow = api(json!({"url": site.url.clone() + "/{{ args.id }}"}), json!({}));
+    let model = replies([Reply::call("api", json!({"id": "7"})), Reply::text("Done.")]);
+    let agent = Workflow::parse(&flow.to_string()).unwrap().agent("main").unwrap().model(model);
+
+    let outcome = project.runtime().await.run(agent.task("Go.")).await.unwrap();
+
+    assert_eq!(outcome.messages()[2].text(), "shipped");
+    assert_eq!(site.targets(), ["/7"]);
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use serde_json::{Value, json};
 
 use super::rig::*;
+use crate::support::project::Project;
 
 const JSON: &str = "200 OK\r\ncontent-type: application/json\r\nmcp-session-id: one";
 
@@ -133,4 +134,21 @@ fn a_call_that_is_lost_on_the_way_back_has_an_unknown_outcome() {
         assert_eq!(ran.exited(3).report["pending"][0]["kind"], "unknown_outcome");
         assert_eq!(calls_to(&site).len(), 1);
     }
+}
+
+#[tokio::test]
+async fn a_server_that_a_program_describes_gets_its_header() {
+    use petasos::{Agent, McpServer, Reply, testing::replies};
+
+    let (project, site) = (Project::new(), server(|request, _| worked(request)));
+    let shop = McpServer::url("shop", format!("{}/mcp/", site.url)).header("x-shop", "north");
+    let shop = shop.approval(false).timeout(std::time::Duration::from_secs(600));
+    let model = replies([Reply::call("shop__work", json!({})), Reply::text("Done.")]);
+    let job = Agent::new("clerk").model(model).mcp(shop).task("Go.");
+
+    let outcome = project.runtime().await.run(job).await.unwrap();
+
+    assert_eq!(outcome.messages()[2].text(), "worked");
+    let call = site.visits().into_iter().find(|visit| visit.body.contains("tools/call"));
+    assert!(call.unwrap().head.contains("x-shop: north"));
 }
