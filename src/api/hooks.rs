@@ -12,7 +12,7 @@ use super::{Agent, Request, RuntimeBuilder, ToolError, tool_context::read_input}
 use crate::{
     model::{BeforeRequest, Exchange, Hooks, Model},
     services::call::panic_text,
-    tool::hooks::{Objection, Place},
+    tool::hooks::{HookContext, Objection},
     types::{Error, Prompt, Result},
 };
 
@@ -78,9 +78,9 @@ impl Agent {
     where
         F: Future<Output = Result<(), ToolError>> + Send + 'static,
     {
-        let hook = move |tool: &str, arguments: &Value, place: &Place| {
-            let (tool, arguments, place) = (tool.into(), arguments.clone(), place.clone());
-            ask(|| hook(ToolCall { tool, arguments, place }))
+        let hook = move |tool: &str, arguments: &Value, context: &HookContext| {
+            let (tool, arguments, context) = (tool.into(), arguments.clone(), context.clone());
+            ask(|| hook(ToolCall { tool, arguments, context }))
         };
         self.edit_hooks(|hooks| hooks.before_call.push(Arc::new(hook)))
     }
@@ -101,9 +101,9 @@ impl Agent {
     where
         F: Future<Output = Result<(), ToolError>> + Send + 'static,
     {
-        let check = move |output: &Value, place: &Place| {
+        let check = move |output: &Value, context: &HookContext| {
             let text = output.as_str().map_or_else(|| output.to_string(), String::from);
-            ask(|| check(Answer { text, output: output.clone(), place: place.clone() }))
+            ask(|| check(Answer { text, output: output.clone(), context: context.clone() }))
         };
         self.edit_hooks(|hooks| hooks.checks.push(Arc::new(check)))
     }
@@ -119,7 +119,7 @@ impl Agent {
 pub struct ToolCall {
     tool: String,
     arguments: Value,
-    place: Place,
+    context: HookContext,
 }
 
 impl ToolCall {
@@ -135,17 +135,17 @@ impl ToolCall {
 
     /// The id of the run.
     pub fn run_id(&self) -> &str {
-        self.place.run.as_str()
+        self.context.run.as_str()
     }
 
     /// One of the job's inputs, as [`ToolContext::input`](crate::ToolContext::input) gives it.
     pub fn input<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
-        read_input(name, self.place.inputs.get(name))
+        read_input(name, self.context.inputs.get(name))
     }
 
     /// The agent's work directory, which is its copy if it is isolated.
     pub fn workdir(&self) -> &Path {
-        &self.place.workdir
+        &self.context.workdir
     }
 }
 
@@ -154,7 +154,7 @@ impl ToolCall {
 pub struct Answer {
     text: String,
     output: Value,
-    place: Place,
+    context: HookContext,
 }
 
 impl Answer {
@@ -171,17 +171,17 @@ impl Answer {
 
     /// The id of the run.
     pub fn run_id(&self) -> &str {
-        self.place.run.as_str()
+        self.context.run.as_str()
     }
 
     /// One of the job's inputs, as [`ToolContext::input`](crate::ToolContext::input) gives it.
     pub fn input<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
-        read_input(name, self.place.inputs.get(name))
+        read_input(name, self.context.inputs.get(name))
     }
 
     /// The agent's work directory. If it is isolated, this is its copy, which is not merged yet.
     pub fn workdir(&self) -> &Path {
-        &self.place.workdir
+        &self.context.workdir
     }
 }
 

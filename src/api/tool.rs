@@ -364,7 +364,7 @@ impl tool::ToolImpl for Function {
         arguments: &'a Value,
         context: &'a CallContext,
     ) -> BoxFuture<'a, Result<CallResult, Failure>> {
-        ToolContext::lend(context, |context| (self.body)(arguments, context))
+        ToolContext::scoped(context, |context| (self.body)(arguments, context))
             .map(|outcome| outcome.map(CallResult::ok).map_err(|error| error.0))
             .boxed()
     }

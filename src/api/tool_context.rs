@@ -40,8 +40,8 @@ impl ToolContext {
         tasks: impl IntoIterator<Item = (&'a Agent, impl Into<String>)>,
     ) -> impl Future<Output = Result<Vec<Result<T>>>> + Send {
         // Not an `async fn`, whose future would hold the iterator and so often not be `Send`.
-        let assignments = self.assign(tasks, schema_of::<T>());
-        async { self.collect(assignments?).await }
+        let tasks = self.subagent_tasks(tasks, schema_of::<T>());
+        async { self.collect(tasks?).await }
     }
 
     /// Runs one subagent, as [`delegate`](ToolContext::delegate) does.
@@ -137,8 +137,8 @@ impl ToolContext {
         self.0.run.ended().cancelled().await;
     }
 
-    /// Runs `body` with a context for this call.
-    pub(super) async fn lend(
+    /// Runs `body` with a context that works only until this call is over.
+    pub(super) async fn scoped(
         call: &CallContext,
         body: impl FnOnce(Self) -> BoxFuture<'static, Result<String, ToolError>>,
     ) -> Result<String, ToolError> {
@@ -160,21 +160,21 @@ impl ToolContext {
 
     async fn collect<T: DeserializeOwned>(
         &self,
-        assignments: Vec<SubagentTask>,
+        tasks: Vec<SubagentTask>,
     ) -> Result<Vec<Result<T>>> {
         let names: Vec<String> =
-            assignments.iter().map(|task| format!("the agent `{}`", task.agent)).collect();
-        let endings = self.0.run.delegate(assignments).await?;
+            tasks.iter().map(|task| format!("the agent `{}`", task.agent)).collect();
+        let endings = self.0.run.delegate(tasks).await?;
         Ok(names.iter().zip(&endings).map(|(who, ending)| parse_ending(who, ending)).collect())
     }
 
-    fn assign<'a, G: Into<String>>(
+    fn subagent_tasks<'a, G: Into<String>>(
         &self,
         tasks: impl IntoIterator<Item = (&'a Agent, G)>,
         schema: Option<Value>,
     ) -> Result<Vec<SubagentTask>> {
         let output = schema.map(Schema::from_schema).transpose().map_err(Error::invalid)?;
-        let assign = |(agent, goal): (&Agent, G)| {
+        let task = |(agent, goal): (&Agent, G)| {
             let blueprint = Some(agent.lowered()?.blueprint().clone());
             Ok(SubagentTask {
                 blueprint,
@@ -184,7 +184,7 @@ impl ToolContext {
                 continues: None,
             })
         };
-        tasks.into_iter().map(assign).collect()
+        tasks.into_iter().map(task).collect()
     }
 }
 

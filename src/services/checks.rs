@@ -17,7 +17,7 @@ pub fn are_due(conversation: &Conversation, next: &Next) -> bool {
 /// What the checks decide, to be recorded in place of `next`.
 pub async fn run(calls: &Calls, conversation: &Conversation, next: Next) -> Next {
     let Some(Ending { output, .. }) = completion(&next) else { return next };
-    let place = calls.place(&conversation.spec.scope, &conversation.spec.variables);
+    let place = calls.hook_context(&conversation.spec.scope, &conversation.spec.variables);
     let mut verdict = Record::AnswerAccepted;
     for agent in conversation.agents() {
         verdict = match agent.hooks.check(output, &place).await {

@@ -131,7 +131,7 @@ pub trait Host: Send + Sync {
     /// Runs subagents together, and gives their places and endings in order.
     fn delegate(
         &self,
-        assignments: Vec<SubagentTask>,
+        tasks: Vec<SubagentTask>,
     ) -> BoxFuture<'_, Result<Vec<(Scope, Ending)>, Failure>>;
 
     /// For a program's function, whose course depends on what it is told.

@@ -11,8 +11,8 @@ use crate::types::RunId;
 const DEFAULT_CHECK_RETRIES: u32 = 2;
 
 type Verdict = BoxFuture<'static, Result<(), Objection>>;
-type BeforeCall = dyn Fn(&str, &Value, &Place) -> Verdict + Send + Sync;
-type Check = dyn Fn(&Value, &Place) -> Verdict + Send + Sync;
+type BeforeCall = dyn Fn(&str, &Value, &HookContext) -> Verdict + Send + Sync;
+type Check = dyn Fn(&Value, &HookContext) -> Verdict + Send + Sync;
 
 #[derive(Clone)]
 pub struct AgentHooks {
@@ -21,9 +21,9 @@ pub struct AgentHooks {
     pub check_retries: u32,
 }
 
-/// Where a hook is asked.
+/// What a hook is told of the conversation that it is asked about.
 #[derive(Clone, Debug)]
-pub struct Place {
+pub struct HookContext {
     pub run: RunId,
     pub inputs: Map<String, Value>,
     pub workdir: PathBuf,
@@ -45,17 +45,17 @@ impl AgentHooks {
         &self,
         tool: &str,
         arguments: &Value,
-        place: &Place,
+        context: &HookContext,
     ) -> Result<(), Objection> {
         for hook in &self.before_call {
-            hook(tool, arguments, place).await?;
+            hook(tool, arguments, context).await?;
         }
         Ok(())
     }
 
-    pub async fn check(&self, answer: &Value, place: &Place) -> Result<(), Objection> {
+    pub async fn check(&self, answer: &Value, context: &HookContext) -> Result<(), Objection> {
         for check in &self.checks {
-            check(answer, place).await?;
+            check(answer, context).await?;
         }
         Ok(())
     }

@@ -32,7 +32,7 @@ use crate::{
     telemetry,
     tool::{
         CallContext, Cause, Failure, Report, Workspace,
-        hooks::{AgentHooks, Place},
+        hooks::{AgentHooks, HookContext},
     },
     types::{
         Attempts, CallEnd, CallResult, CallStatus, Decision, PendingKind, Record, Scope, Suspend,
@@ -211,7 +211,7 @@ impl Calls {
         if self.journal.progress(|it| it.is_allowed(&call.scope, call.number)) {
             return Ok(());
         }
-        let place = self.place(&call.scope, &call.variables);
+        let place = self.hook_context(&call.scope, &call.variables);
         let verdict = hooks.before_call(call.tool.name(), &call.arguments, &place).await;
         verdict.map_err(|why| Failure::refused(format!("this call was refused: {why}")))?;
         self.journal.append(&call.scope, vec![Record::CallAllowed { call: call.number }]);
@@ -219,8 +219,8 @@ impl Calls {
     }
 
     /// What a hook is told of the conversation at `scope`.
-    pub fn place(&self, scope: &Scope, variables: &Variables) -> Place {
-        Place {
+    pub fn hook_context(&self, scope: &Scope, variables: &Variables) -> HookContext {
+        HookContext {
             run: self.journal.run().clone(),
             inputs: variables.inputs(),
             workdir: self.copies.workspace(scope).workdir.clone(),

@@ -35,7 +35,7 @@ const GRACE: Duration = Duration::from_secs(1);
 pub struct Connection {
     address: Arc<Address>,
     /// Locked while the list is read again.
-    offer: tokio::sync::Mutex<Arc<ServerListing>>,
+    listing: tokio::sync::Mutex<Arc<ServerListing>>,
     has_new_tools: Arc<AtomicBool>,
     peer: Peer<RoleClient>,
     service: Mutex<Option<Service>>,
@@ -59,20 +59,21 @@ impl Connection {
         let mut process = None;
         let opening = async {
             let service = Box::pin(establish(address, workspace, &mut process)).await?;
-            let news = subscribe(service.peer().clone(), service.service().has_new_tools.clone());
-            let subscription = AbortOnDropHandle::new(tokio::spawn(news));
+            let announcements =
+                subscribe(service.peer().clone(), service.service().has_new_tools.clone());
+            let subscription = AbortOnDropHandle::new(tokio::spawn(announcements));
             match ServerListing::of(service.peer()).await {
-                Ok(offer) => Ok((service, offer, subscription)),
+                Ok(listing) => Ok((service, listing, subscription)),
                 Err(why) => {
                     Err(format!("cannot list its tools: it {}", failure(&why, address).message))
                 }
             }
         };
         let why = match timeout(limit, opening).await {
-            Ok(Ok((service, offer, _subscription))) => {
+            Ok(Ok((service, listing, _subscription))) => {
                 return Ok(Self {
                     address: address.clone(),
-                    offer: Arc::new(offer).into(),
+                    listing: Arc::new(listing).into(),
                     has_new_tools: service.service().has_new_tools.clone(),
                     peer: service.peer().clone(),
                     service: Mutex::new(Some(service)),
@@ -89,19 +90,19 @@ impl Connection {
     }
 
     /// Read again if the server has announced a change. If that fails, the old one stands.
-    pub async fn offer(&self) -> Arc<ServerListing> {
-        let mut offer = self.offer.lock().await;
+    pub async fn listing(&self) -> Arc<ServerListing> {
+        let mut listing = self.listing.lock().await;
         if self.has_new_tools.swap(false, SeqCst) {
             let limit = self.address.def.connect_timeout.unwrap_or(CONNECT_TIMEOUT);
             match timeout(limit, self.ask(ServerListing::of)).await {
-                Ok(Ok(new)) => *offer = Arc::new(new),
+                Ok(Ok(new)) => *listing = Arc::new(new),
                 _ => tracing::warn!(
                     server = self.address.name,
                     "cannot list an MCP server's new tools"
                 ),
             }
         }
-        offer.clone()
+        listing.clone()
     }
 
     /// Makes a request, which fails as soon as the server's process ends.
@@ -189,8 +190,8 @@ async fn subscribe(peer: Peer<RoleClient>, has_new_tools: Arc<AtomicBool>) {
             && info.capabilities.tools.as_ref().is_some_and(|it| it.list_changed == Some(true))
     });
     let changes = SubscriptionFilter::builder().tools_list_changed().build();
-    if must_ask && let Ok(mut news) = peer.listen(changes).await {
-        while let Ok(Some(_)) = news.next().await {
+    if must_ask && let Ok(mut announcements) = peer.listen(changes).await {
+        while let Ok(Some(_)) = announcements.next().await {
             has_new_tools.store(true, SeqCst);
         }
     }

@@ -47,9 +47,9 @@ pub struct Remote {
     known: Mutex<Option<Arc<Known>>>,
 }
 
-/// A server's newest offer, and its tools in the same order, by the server's names for them.
+/// A server's newest listing, and its tools in the same order, by the server's names for them.
 struct Known {
-    offer: Arc<ServerListing>,
+    listing: Arc<ServerListing>,
     tools: IndexMap<String, Arc<ConfiguredTool>>,
 }
 
@@ -91,7 +91,7 @@ impl Remote {
     /// What the server says of its own use, as a part of a system prompt. Select a tool first.
     pub fn instructions(&self) -> Option<String> {
         let known = self.known.lock().clone()?;
-        let text = clip(known.offer.instructions.as_ref()?.trim(), MAX_INSTRUCTION_CHARS);
+        let text = clip(known.listing.instructions.as_ref()?.trim(), MAX_INSTRUCTION_CHARS);
         Some(format!("The MCP server `{}` says of its tools:\n\n{text}", self.address.name))
     }
 
@@ -105,40 +105,41 @@ impl Remote {
                 self.servers.connect(&self.address, workspace).await.map_err(Error::failed)?
             }
         };
-        let offer = connection.offer().await;
+        let listing = connection.listing().await;
         let mut known = self.known.lock();
-        if let Some(known) = known.as_ref().filter(|it| Arc::ptr_eq(&it.offer, &offer)) {
+        if let Some(known) = known.as_ref().filter(|it| Arc::ptr_eq(&it.listing, &listing)) {
             return Ok(known.clone());
         }
-        let tools = self.tools_of(&offer, known.as_deref());
+        let tools = self.tools_of(&listing, known.as_deref());
         // A misspelt name would silently drop a setting such as `approve_if`.
         let unused = self.settings.keys().find(|name| *name != "*" && !tools.contains_key(*name));
         match unused.filter(|_| known.is_none()) {
             Some(name) => Err(self.lacks(name, &tools)),
-            None => Ok(known.insert(Arc::new(Known { offer, tools })).clone()),
+            None => Ok(known.insert(Arc::new(Known { listing, tools })).clone()),
         }
     }
 
     fn tools_of(
         &self,
-        offer: &ServerListing,
+        listing: &ServerListing,
         old: Option<&Known>,
     ) -> IndexMap<String, Arc<ConfiguredTool>> {
-        let names = self.namer.names(&Vec::from_iter(offer.tools.iter().map(|it| &*it.spec.name)));
-        let tool = |(listing, name): (&ToolListing, String)| {
+        let names =
+            self.namer.names(&Vec::from_iter(listing.tools.iter().map(|it| &*it.spec.name)));
+        let tool = |(listed, name): (&ToolListing, String)| {
             let unchanged = old.and_then(|old| {
-                let (at, _, tool) = old.tools.get_full(&listing.spec.name)?;
-                (old.offer.tools[at] == *listing && tool.name() == name).then(|| tool.clone())
+                let (at, _, tool) = old.tools.get_full(&listed.spec.name)?;
+                (old.listing.tools[at] == *listed && tool.name() == name).then(|| tool.clone())
             });
-            (listing.spec.name.clone(), unchanged.unwrap_or_else(|| self.equip(listing, name)))
+            (listed.spec.name.clone(), unchanged.unwrap_or_else(|| self.configure(listed, name)))
         };
-        offer.tools.iter().zip(names).map(tool).collect()
+        listing.tools.iter().zip(names).map(tool).collect()
     }
 
-    fn equip(&self, listing: &ToolListing, name: String) -> Arc<ConfiguredTool> {
+    fn configure(&self, listed: &ToolListing, name: String) -> Arc<ConfiguredTool> {
         let setting = |name: &str| self.settings.get(name).cloned().unwrap_or_default();
-        let def = over(setting(&listing.spec.name), setting("*"));
-        let tool = McpTool::new(name, listing, &def, self);
+        let def = with_defaults(setting(&listed.spec.name), setting("*"));
+        let tool = McpTool::new(name, listed, &def, self);
         // The server checks arguments too, so a schema that we cannot read is no reason to stop.
         let args = Schema::from_schema((*tool.spec().parameters).clone())
             .or_else(|_| Schema::from_schema(serde_json::json!({"type": "object"})))
@@ -157,7 +158,7 @@ impl Remote {
 }
 
 /// The settings of one tool, with those of `SERVER.*` for whatever they leave unsaid.
-fn over(own: ToolDef, all: ToolDef) -> ToolDef {
+fn with_defaults(own: ToolDef, all: ToolDef) -> ToolDef {
     ToolDef {
         returns: own.returns.or(all.returns),
         summarize: own.summarize.or(all.summarize),

@@ -29,7 +29,7 @@ use super::{Workspace, paths::with_home};
 
 const MAX_OUTPUT_BYTES: usize = 16 << 20;
 /// How long output is still read after a process has ended, if another one holds its pipes.
-const LAST_WORDS: Duration = Duration::from_millis(200);
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(200);
 const OWN_TOKENS: [&str; 6] = [
     "PETASOS_CLIENT_SECRET",
     "PETASOS_SEARCH_KEY",
@@ -118,7 +118,7 @@ impl Process {
         tokio::select! {
             _ = &mut streams => child.wait().await,
             status = child.wait() => {
-                let _ = tokio::time::timeout(LAST_WORDS, streams).await;
+                let _ = tokio::time::timeout(DRAIN_TIMEOUT, streams).await;
                 status
             }
         }

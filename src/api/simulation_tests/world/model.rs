@@ -1,7 +1,8 @@
 //! The model. Its reply is a function of the request, so a run has one right result.
 //!
 //! It keeps its place in its script in the text of each reply, which lets it go on after any
-//! compression; all that it must read again is too short to be cut. It gets over every error, and never itself repeats a deed: after a doubt it checks.
+//! compression; all that it must read again is too short to be cut. It gets over every error, and
+//! never itself repeats a deed: after a doubt it checks.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};

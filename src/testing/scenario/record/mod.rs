@@ -27,17 +27,17 @@ use crate::{
 pub async fn record(runtime: &Runtime, run: &str, folder: &Path) -> Result<String> {
     let outcome = runtime.outcome(run).await?;
     let entries = runtime.engine().entries(&RunId::parse(run)?).await?;
-    let (progress, status) = (RunState::of(&entries), outcome.status());
+    let (state, status) = (RunState::of(&entries), outcome.status());
     if !status.is_finished() || status == Status::Cancelled {
         return Err(Error::invalid(format!(
             "run {run} is {status}. Only a completed, failed or exhausted run can be recorded"
         )));
     }
     let no_file = || Error::invalid(format!("run {run} came from no workflow file to test"));
-    let start = progress.start.as_deref().ok_or_else(no_file)?;
+    let start = state.start.as_deref().ok_or_else(no_file)?;
     let Origin::Workflow(digest) = &start.origin else { return Err(no_file()) };
     let definition = runtime.engine().stored_workflow(digest).await?.restore(&[])?;
-    let cap = progress.limits.iterations.filter(|it| Some(*it) != definition.budget.iterations);
+    let cap = state.limits.iterations.filter(|it| Some(*it) != definition.budget.iterations);
     let scenario = Recording::new(&definition, &entries).scenario(start, cap, &outcome);
     let text = written(&json!({
         "version": VERSION,
