@@ -14,7 +14,7 @@ use serde_json::{Map, Value};
 use super::{
     Answer, ApiError, Id, Params, Shared,
     budget::Resumption,
-    extract::{self, Body, OptionalBody},
+    extract::{self, Body, OptionalBody, RawBody},
     query::{self, Wait},
 };
 use crate::{
@@ -218,17 +218,29 @@ pub async fn tell(
     Ok(Json(TellResponse { agents }))
 }
 
-/// Any body but an object with `agent` is ignored, as the first release ignored all.
 pub async fn cancel(
     State(app): Shared,
     id: Id,
-    body: Result<Body<Value>, ApiError>,
+    body: Result<RawBody, ApiError>,
 ) -> Answer<RunObject> {
     let id = id.of_run()?;
-    match body.as_ref().map_or(&Value::Null, |body| &body.0["agent"]) {
-        Value::Null => app.runs.cancel(&id).await?,
-        Value::String(agent) => app.runs.cancel_agent(&id, agent).await?,
-        _ => return Err(ApiError::invalid("`agent` must be a subagent's path, as a string")),
+    match body.as_ref().map_or(Ok(None), subagent_in)? {
+        Some(agent) => app.runs.cancel_agent(&id, &agent).await?,
+        None => app.runs.cancel(&id).await?,
     }
     Ok(Json(RunObject::of(&app, &id).await?))
+}
+
+/// A body that does not mention `agent` is ignored, as the first release ignored all. One that does
+/// must be well formed, or a slip would end the whole run.
+fn subagent_in(body: &RawBody) -> Result<Option<String>, ApiError> {
+    let json = match body.json::<Value>() {
+        Err(error) if String::from_utf8_lossy(&body.0).contains("agent") => return Err(error),
+        parsed => parsed.unwrap_or_default(),
+    };
+    match &json["agent"] {
+        Value::Null => Ok(None),
+        Value::String(agent) => Ok(Some(agent.clone())),
+        _ => Err(ApiError::invalid("`agent` must be a subagent's path, as a string")),
+    }
 }

@@ -115,6 +115,27 @@ fn a_batchs_rows_are_told_and_cancelled_apart() {
 
 #[cfg(feature = "server")]
 #[tokio::test]
+async fn a_malformed_request_to_cancel_a_subagent_does_not_end_the_run() {
+    use crate::server::rig::{Served, send};
+    let (project, provider) = (Project::new(), nested("pay", "note"));
+    let served = Served::start(&project, &team(&provider));
+    let id = served.submit(json!({})).await;
+    served.settled(&id, "waiting").await;
+    let route = format!("/v1/runs/{id}/cancel");
+    let cancel =
+        |body: &'static str| send(served.request(reqwest::Method::POST, &route).body(body));
+
+    for body in ["agent=work/boss", r#"{"agent": "work/boss""#] {
+        assert_eq!(cancel(body).await.0, 400, "{body}");
+    }
+
+    assert_ne!(served.run(&id).await["status"], "cancelled");
+    assert_eq!(cancel("no longer wanted").await.0, 200);
+    served.settled(&id, "cancelled").await;
+}
+
+#[cfg(feature = "server")]
+#[tokio::test]
 async fn a_server_wakes_the_run_whose_waiting_subagent_is_cancelled() {
     let (project, provider) = (Project::new(), nested("pay", "note"));
     let served = crate::server::rig::Served::start(&project, &team(&provider));
