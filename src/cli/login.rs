@@ -21,7 +21,7 @@ use crate::{
     workflow::{self, McpServerDef, suggest::advice},
 };
 
-const PATIENCE: Duration = Duration::from_secs(600);
+const SIGN_IN_TIMEOUT: Duration = Duration::from_secs(600);
 /// For the browser to get its page.
 const LAST_PAGE: Duration = Duration::from_secs(1);
 
@@ -101,7 +101,7 @@ async fn answer(login: Login, listener: TcpListener) -> Result<(), String> {
     let pages = axum::serve(listener, Router::new().route("/callback", get(callback)));
     let serving =
         tokio::spawn(pages.with_graceful_shutdown(async { drop(stopped.await) }).into_future());
-    let outcome = tokio::time::timeout(PATIENCE, ending.recv()).await.ok().flatten();
+    let outcome = tokio::time::timeout(SIGN_IN_TIMEOUT, ending.recv()).await.ok().flatten();
     drop(stop);
     let _ = tokio::time::timeout(LAST_PAGE, serving).await;
     outcome.unwrap_or_else(|| Err("was not signed in to within ten minutes".into()))

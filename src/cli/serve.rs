@@ -20,7 +20,7 @@ use crate::{
 #[derive(Args)]
 pub struct ServeArgs {
     #[command(flatten)]
-    offer: OfferArgs,
+    catalog_args: CatalogArgs,
     /// Where to listen; beyond loopback, PETASOS_TOKEN must be set
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8420")]
     listen: String,
@@ -42,11 +42,11 @@ pub struct ServeArgs {
 #[derive(Args)]
 pub struct McpArgs {
     #[command(flatten)]
-    offer: OfferArgs,
+    catalog_args: CatalogArgs,
 }
 
 #[derive(Args)]
-struct OfferArgs {
+struct CatalogArgs {
     /// The workflows, in YAML or JSON
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
@@ -61,7 +61,7 @@ pub async fn serve(args: ServeArgs) -> Result<Exit> {
     let mut signals = Signals::listen()?;
     let access = Access::from_environment()?;
     let runtime = Runtime::new().await?;
-    let mut catalog = args.offer.load(&runtime)?;
+    let mut catalog = args.catalog_args.load(&runtime)?;
     if let Some(canary) = &args.canary {
         catalog.add_canary(runtime.engine(), canary.load()?)?;
     }
@@ -86,7 +86,7 @@ pub async fn serve(args: ServeArgs) -> Result<Exit> {
 pub async fn mcp(args: McpArgs) -> Result<Exit> {
     let mut signals = Signals::listen()?;
     let runtime = Runtime::new().await?;
-    let catalog = args.offer.load(&runtime)?;
+    let catalog = args.catalog_args.load(&runtime)?;
     let exit = tokio::select! {
         served = crate::server::mcp::serve(runtime.engine().clone(), catalog) => served.map(|()| Exit::Completed),
         // Runs before the service is dropped, which its calls would treat as a cancellation.
@@ -96,7 +96,7 @@ pub async fn mcp(args: McpArgs) -> Result<Exit> {
     exit
 }
 
-impl OfferArgs {
+impl CatalogArgs {
     fn load(&self, runtime: &Runtime) -> Result<Catalog> {
         let (model_name, limits) = (self.budget_args.model.clone(), self.budget_args.limits());
         let server_limits = ServerLimits {

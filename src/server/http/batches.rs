@@ -3,7 +3,7 @@
 use axum::{Json, extract::State};
 use serde::Deserialize;
 
-use super::{Answer, ApiError, Id, Params, Shared};
+use super::{Answer, Id, Params, Shared, query::page_size};
 use crate::{
     batch::{
         listing::{self, ListedBatch, ListedRow, RowQuery},
@@ -12,9 +12,6 @@ use crate::{
     server::App,
     types::{Error, Result},
 };
-
-const DEFAULT_PAGE: usize = 100;
-const MAX_PAGE: usize = 1000;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -56,9 +53,4 @@ pub async fn rows(
 async fn find(app: &App, id: &str) -> Result<BatchRecord> {
     let found = record::list(&app.engine).await?.into_iter().find(|batch| batch.id == id);
     found.ok_or_else(|| Error::not_found(format!("there is no batch {id:?}")))
-}
-
-fn page_size(limit: Option<usize>) -> Result<usize, ApiError> {
-    let limit = Some(limit.unwrap_or(DEFAULT_PAGE)).filter(|it| (1..=MAX_PAGE).contains(it));
-    limit.ok_or_else(|| ApiError::invalid(format!("`limit` must be 1 to {MAX_PAGE}")))
 }

@@ -7,6 +7,9 @@ use serde::Deserialize;
 use super::ApiError;
 use crate::workflow::parse_duration;
 
+const DEFAULT_PAGE: usize = 100;
+const MAX_PAGE: usize = 1000;
+
 /// A part of a list. By default it is the whole.
 #[derive(Deserialize)]
 pub struct Page {
@@ -34,6 +37,12 @@ impl Wait {
     pub fn limit(&self) -> Result<Option<Duration>, ApiError> {
         duration("wait", self.wait.as_deref())
     }
+}
+
+/// The `limit` of a list that is too long to give whole.
+pub fn page_size(limit: Option<usize>) -> Result<usize, ApiError> {
+    let limit = Some(limit.unwrap_or(DEFAULT_PAGE)).filter(|it| (1..=MAX_PAGE).contains(it));
+    limit.ok_or_else(|| ApiError::invalid(format!("`limit` must be 1 to {MAX_PAGE}")))
 }
 
 /// An empty one counts as absent.

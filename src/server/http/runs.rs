@@ -27,8 +27,6 @@ use crate::{
     types::{ErrorKind, Result, RunId, Scope, Status},
 };
 
-const DEFAULT_PAGE: usize = 100;
-const MAX_PAGE: usize = 1000;
 const MAX_SESSION_BYTES: usize = 200;
 
 /// The object of `--json`, and what a client cannot know without being told.
@@ -82,7 +80,7 @@ pub struct NewRun {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with `text`")]
-pub struct Message {
+pub struct TellBody {
     text: String,
     agent: Option<String>,
 }
@@ -111,10 +109,7 @@ impl Filters {
     /// An empty filter is none, as a form sends it.
     async fn into_query(self, app: &App) -> Result<RunQuery, ApiError> {
         let given = |text: String| Some(text).filter(|it| !it.is_empty());
-        let limit = self.limit.unwrap_or(DEFAULT_PAGE);
-        if !(1..=MAX_PAGE).contains(&limit) {
-            return Err(ApiError::invalid(format!("`limit` must be 1 to {MAX_PAGE}")));
-        }
+        let limit = query::page_size(self.limit)?;
         let order = given(self.sort).map(|word| word.parse()).transpose();
         let order = order.map_err(ApiError::invalid)?.unwrap_or_default();
         let after = match (self.after, order) {
@@ -212,7 +207,7 @@ pub async fn show(State(app): Shared, id: Id, Params(wait): Params<Wait>) -> Ans
 pub async fn tell(
     State(app): Shared,
     id: Id,
-    Body(message): Body<Message>,
+    Body(message): Body<TellBody>,
 ) -> Answer<TellResponse> {
     let agents = app.engine.tell(&id.of_run()?, message.agent.as_deref(), &message.text).await?;
     Ok(Json(TellResponse { agents }))

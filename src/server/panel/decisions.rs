@@ -28,11 +28,11 @@ pub struct Query {
 #[derive(Serialize)]
 pub struct Decisions {
     total: usize,
-    oldest: Vec<Decision>,
+    oldest: Vec<ListedDecision>,
 }
 
 #[derive(Serialize)]
-struct Decision {
+struct ListedDecision {
     #[serde(flatten)]
     pending: Pending,
     session: Option<String>,
@@ -84,7 +84,7 @@ pub async fn serve(State(app): Shared, Params(query): Params<Query>) -> Answer<D
     for &pending in wanted.iter().take(query.limit) {
         let asked_at = pending.asked_at.unwrap_or_default();
         let session = app.panel.briefs.of(&app.engine, &pending.run_id, asked_at).await.session;
-        oldest.push(Decision { pending: pending.clone(), session });
+        oldest.push(ListedDecision { pending: pending.clone(), session });
     }
     Ok(Json(Decisions { total: wanted.len(), oldest }))
 }

@@ -43,7 +43,7 @@ pub async fn models(
     State(app): Shared,
     Params(page): Params<Page>,
 ) -> Result<Json<Value>, ApiError> {
-    let models = page.of(agents(&app.catalog).map(|(id, ..)| describe(&id)))?;
+    let models = page.of(all_models(&app.catalog).map(|(id, ..)| describe(&id)))?;
     Ok(Json(json!({"object": "list", "data": models})))
 }
 
@@ -99,8 +99,8 @@ pub async fn complete(
     Ok(([(RUN_HEADER, id.to_string())], ignored, response).into_response())
 }
 
-/// Each agent under its name as a model. A `chat` workflow is one with no agent.
-fn agents(catalog: &Catalog) -> impl Iterator<Item = (String, &LoadedWorkflow, Option<&str>)> {
+/// Each model with its workflow and agent. The model of a `chat` workflow has no agent.
+fn all_models(catalog: &Catalog) -> impl Iterator<Item = (String, &LoadedWorkflow, Option<&str>)> {
     catalog.workflows().flat_map(|workflow| {
         let (name, definition) = (workflow.name(), workflow.definition());
         let whole = definition.chat.as_ref().map(|_| (name.into(), workflow, None));
@@ -115,9 +115,9 @@ fn find<'a>(
     catalog: &'a Catalog,
     model: &str,
 ) -> Result<(&'a LoadedWorkflow, Option<&'a str>), ApiError> {
-    let found = agents(catalog).find(|(id, ..)| id == model);
+    let found = all_models(catalog).find(|(id, ..)| id == model);
     found.map(|(_, workflow, agent)| (workflow, agent)).ok_or_else(|| {
-        let known: Vec<String> = agents(catalog).map(|(id, ..)| id).collect();
+        let known: Vec<String> = all_models(catalog).map(|(id, ..)| id).collect();
         let advice = suggest::advice(model, known.iter().map(String::as_str));
         let why = format!("there is no WORKFLOW/AGENT {:?}; {advice}", suggest::excerpt(model));
         ApiError::new(StatusCode::NOT_FOUND, "model_not_found", why)

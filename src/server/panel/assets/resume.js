@@ -49,10 +49,12 @@ function capsOf({ caps, usage, worked_ms }) {
   ].flatMap(({ cap, ...rest }) => (cap === null ? [] : [{ ...rest, cap: Number(cap) }]));
 }
 
+/** Only an edit of the file raises an agent's own cap. @param {Run} run */
+const hasSpentAgentCap = (run) => run.error?.includes("`max_iterations`");
+
 /** The cap of its own that stopped a run, if one did, and a larger one to propose. @param {Run} run */
 function spentCap(run) {
-  if (run.status !== "exhausted" || run.is_stopped_from_outside || run.error?.includes("`max_iterations`"))
-    return undefined;
+  if (run.status !== "exhausted" || run.is_stopped_from_outside || hasSpentAgentCap(run)) return undefined;
   const caps = capsOf(run).sort((a, b) => b.used / b.cap - a.used / a.cap);
   const spent = caps.find(({ named }) => named.test(run.error ?? "")) ?? caps[0];
   return spent && { ...spent, larger: 2 * Math.max(spent.cap, spent.key === "time" ? Math.ceil(spent.used) : 0) || 1 };
@@ -84,14 +86,14 @@ export function adviceView(run, button) {
       `${lead}, ${spent ? "raise the file's budget and " : ""}run its batch's command again${flag}.`,
     );
   }
-  const own = run.error?.includes("`max_iterations`");
+  const isAgentCap = hasSpentAgentCap(run);
   const flags = spent
     ? ` ${spent.flag} ${spent.larger}${spent.key === "time" ? "s" : ""}`
-    : own
+    : isAgentCap
       ? " --accept-changes"
       : "";
   const command = h("code", {}, `petasos resume ${shellWord(run.run_id)}${flags}`);
-  const how = own ? "raise the agent's max_iterations and run " : canResume(run) ? `${button}, or run ` : "run ";
+  const how = isAgentCap ? "raise the agent's max_iterations and run " : canResume(run) ? `${button}, or run ` : "run ";
   return h("span", "faint", `${lead}, ${how}`, command, ".");
 }
 

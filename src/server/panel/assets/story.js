@@ -19,6 +19,9 @@ const DECIDED = {
 /** @type {Record<string, string>} */
 const ASKED = { timer: "A timer", signal: "It waits for the signal" };
 
+/** @param {string} kind @param {string} summary */
+const askedText = (kind, summary) => `${ASKED[kind] ?? "A person was asked"}: ${summary}`;
+
 /** By the kind of wait, or else by the decision. @type {Record<string, string>} */
 const OUTCOMES = {
   timer: "over",
@@ -130,7 +133,7 @@ export class Story {
     this.asking.set(id, part);
     if (this.#waits.has(id)) return;
     /** @type {Milestone} */
-    const milestone = { kind: "wait", part, at, text: `${ASKED[kind] ?? "A person was asked"}: ${summary}` };
+    const milestone = { kind: "wait", part, at, text: askedText(kind, summary) };
     this.milestones.push(milestone);
     this.#waits.set(id, { kind, milestone });
   }
@@ -220,9 +223,7 @@ export class Story {
       case "asked": {
         const { kind, summary } = event.pending;
         // An agent's transcript already shows the call that asks.
-        return (
-          part.isAgent || moments.push({ kind: "note", text: `${ASKED[kind] ?? "A person was asked"}: ${summary}` })
-        );
+        return part.isAgent || moments.push({ kind: "note", text: askedText(kind, summary) });
       }
       case "decided": {
         const isSignal = event.decision === "answer" && this.#waits.get(event.id)?.kind === "signal";
