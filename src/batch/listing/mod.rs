@@ -33,6 +33,8 @@ pub struct ListedBatch {
     started_at: u64,
     /// Rows have moved on since it stopped, so its output lacks their news until its next start.
     is_behind: bool,
+    /// Some row waits for a person, a time or a signal.
+    has_pending: bool,
     #[serde(flatten)]
     summary: Summary,
 }
@@ -91,7 +93,7 @@ impl ListedBatch {
         let is_whole = summary.status == Status::Completed;
         let is_behind = !is_whole && recount(engine, &record, &mut summary).await?;
         let BatchRecord { id, out, key, started_at, .. } = record;
-        Ok(Self { id, out, key, started_at, is_behind, summary })
+        Ok(Self { id, out, key, started_at, is_behind, has_pending: summary.has_pending, summary })
     }
 }
 
@@ -110,6 +112,7 @@ async fn recount(engine: &Engine, record: &BatchRecord, summary: &mut Summary) -
         summary.all.restate(None, &state);
         summary.restate_arms(None, &state);
         summary.restate_deferred(None, &state);
+        summary.has_pending |= state.has_pending();
         has_moved |= is_changed;
         let number = number.unwrap_or_default();
         let is_scored = match state.row_status() {

@@ -380,13 +380,14 @@ components:
     Batch:
       type: object
       description: The summary that `petasos batch --json` prints, with a few more fields.
-      required: [id, out, key, started_at, is_behind, workflow, status, rows, completed, failed, waiting, running, pending, usage, failures, error, cap_usd, tools]
+      required: [id, out, key, started_at, is_behind, has_pending, workflow, status, rows, completed, failed, waiting, running, pending, usage, failures, error, cap_usd, tools]
       properties:
         id: {type: string}
         out: {type: string, description: The path of its output.}
         key: {type: [string, "null"], description: The column that names its rows.}
         started_at: {type: integer, description: Milliseconds since 1970.}
         is_behind: {type: boolean, description: "Rows have moved on since it stopped, and its output lacks that until it is run again."}
+        has_pending: {type: boolean, description: "Some row waits for a person, a time or a signal."}
         workflow: {type: string}
         status: {$ref: "#/components/schemas/Status"}
         rows: {type: integer}

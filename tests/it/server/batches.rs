@@ -96,6 +96,7 @@ async fn rows_that_were_decided_or_cancelled_no_longer_count_as_waiting() {
     write_rows(&project, &["a", "b", "c"]);
     project.petasos(&BATCH).exits(3);
     let stopped = batch_with(&served, json!({"waiting": 3, "is_behind": false})).await;
+    assert_eq!(stopped["has_pending"], true);
     let ids = column(&rows(&served, &stopped, "status=waiting").await, "run_id");
     let id = |at: usize| ids[at].as_str().unwrap();
     served.post(&served.asked(id(0)).await, json!({"decision": "approve"})).await;
@@ -104,7 +105,9 @@ async fn rows_that_were_decided_or_cancelled_no_longer_count_as_waiting() {
     }
 
     let now = json!({"waiting": 0, "pending": 1, "failed": 2, "status": "interrupted", "is_behind": true});
-    let listed = rows(&served, &batch_with(&served, now).await, "").await;
+    let behind = batch_with(&served, now).await;
+    assert_eq!(behind["has_pending"], false);
+    let listed = rows(&served, &behind, "").await;
     assert_eq!(column(&listed, "is_due"), json!([true, false, false]));
     assert_eq!(column(&listed, "run_status"), json!(["waiting", "cancelled", "cancelled"]));
     project.petasos(&BATCH).exits(5);

@@ -59,7 +59,7 @@ function progressView(batch, showRows) {
     return rows > 0 && h("button", { class: "link", click: () => showRows({ status }) }, badge(status, label));
   });
   const decisions = `#/decisions?${new URLSearchParams({ batch: batch.id })}`;
-  const decide = batch.waiting > (batch.deferred ?? 0) && h("a", { href: decisions }, "Its decisions");
+  const decide = batch.has_pending && h("a", { href: decisions }, "Its decisions");
   const error = batch.error && passage(batch.error, "prose remark wrong");
   const parts = [proportions(counts), h("div", "legend", ...legend, decide), error, h("p", "faint", advice(batch))];
   return card("Progress", h("div", "padded", ...parts));

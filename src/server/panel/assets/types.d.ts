@@ -70,6 +70,7 @@ export interface Batch extends Tally {
   error: string | null;
   cap_usd: number | null;
   is_behind: boolean;
+  has_pending: boolean;
   deferred?: number;
   failures: Cause[];
   scores?: Record<string, Score>;
