@@ -5,9 +5,9 @@ use serde::Serialize;
 
 use super::{exit::Exit, nats::NatsArgs, print};
 use crate::{
-    api::Outcome,
+    api::{Outcome, Runtime},
     journal::tree::{Moment, Node, RunTree},
-    types::{Event, EventKind, Result, RunId, clip},
+    types::{ErrorKind, Event, EventKind, Result, RunId, clip},
 };
 
 const SHOWN_CHARS: usize = 2_000;
@@ -15,7 +15,7 @@ const LABEL_WIDTH: usize = 8;
 
 #[derive(Args)]
 pub struct ShowArgs {
-    /// The run's id
+    /// The run's id, or `last` for the newest
     run: String,
     /// Print the run's object, with every step and agent under `tree`
     #[arg(long)]
@@ -36,11 +36,11 @@ struct Shown<'a> {
 
 pub async fn show(args: ShowArgs) -> Result<Exit> {
     let runtime = args.nats.runtime().await?;
-    let outcome = runtime.outcome(&args.run).await?;
+    let outcome = find(&runtime, &args.run).await?;
     let mut tree: RunTree = RunTree::default();
     // The run's own, which no node of the tree has.
     let mut warnings = Vec::new();
-    for entry in runtime.engine().entries(&RunId::parse(&args.run)?).await? {
+    for entry in runtime.engine().entries(&RunId::parse(outcome.run_id())?).await? {
         for event in Event::all_of(&entry) {
             tree.apply(&event);
             if let ("", EventKind::Warning { message }) = (event.path(), event.kind()) {
@@ -64,6 +64,17 @@ pub async fn show(args: ShowArgs) -> Result<Exit> {
         print::piece(&print::escaped(&page.text))?;
     }
     Ok(Exit::Completed)
+}
+
+/// `last` is the newest run, unless one has that id.
+async fn find(runtime: &Runtime, run: &str) -> Result<Outcome> {
+    match runtime.outcome(run).await {
+        Err(error) if run == "last" && error.kind() == ErrorKind::NotFound => {
+            let newest = runtime.runs(1).await?.pop().ok_or(error)?;
+            runtime.outcome(newest.run_id()).await
+        }
+        found => found,
+    }
 }
 
 struct Page {

@@ -25,6 +25,17 @@ fn show_replays_each_turn_as_reason_act_and_observe() {
 }
 
 #[test]
+fn show_last_is_the_newest_run_unless_one_has_that_id() {
+    let stage = Stage::new(json!({}));
+    stage.project.petasos(&["show", "last"]).exits(2);
+
+    for (id, shown) in [("one", "one"), ("two", "two"), ("last", "last"), ("later", "last")] {
+        stage.json(&["run", "flow.yaml", "--run-id", id], 0);
+        assert_eq!(stage.json(&["show", "last"], 0)["run_id"], shown);
+    }
+}
+
+#[test]
 fn prune_keeps_what_is_recent_or_unfinished_and_every_live_once_key() {
     let stage = Stage::new(json!({"once": "refund"}));
     stage.json(&["run", "flow.yaml", "--run-id", "done"], 0);
