@@ -66,7 +66,14 @@ pub fn validate(args: ValidateArgs) -> Result<Exit> {
                 warnings.iter().for_each(|it| print::note(format_args!("warning: {it}")));
                 print::result(format_args!("{}: valid", file.display()))?;
             }
-            Err(errors) => exit = Exit::report(&errors),
+            Err(errors) => {
+                exit = Exit::report(&errors);
+                if file.ends_with(workflow::CONFIG_FILE) {
+                    print::note(
+                        "`validate` takes workflows. Check the home's config.yaml with: petasos doctor",
+                    );
+                }
+            }
         }
     }
     Ok(exit)

@@ -27,6 +27,17 @@ fn validate_reports_on_every_file_and_needs_neither_variables_nor_a_home() {
 }
 
 #[test]
+fn validate_says_what_checks_a_configuration() {
+    let project = Project::new();
+
+    for (name, is_advised) in [("config.yaml", true), ("flow.yaml", false)] {
+        let file = project.write(name, "models: {default: local}");
+        let said = project.petasos(&["validate", file]).exits(2).err;
+        assert_eq!(said.contains("petasos doctor"), is_advised, "{said}");
+    }
+}
+
+#[test]
 fn validate_can_be_told_of_the_tools_that_a_program_supplies() {
     let project = Project::new();
     let file = project.write("flow.yaml", "agents: {a: {tools: [own]}}");
