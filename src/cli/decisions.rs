@@ -100,15 +100,22 @@ pub async fn pending(args: PendingArgs) -> Result<Exit> {
     } else if pending.is_empty() {
         print::note("Nothing is pending.");
     } else {
-        let row = |it: &Pending| {
-            [it.id(), it.run_id(), it.kind().as_str(), &format!("{}{}", it.summary(), deadline(it))]
-                .map(|cell| print::one_line(cell).into())
-        };
-        let rows = std::iter::once(["ID", "RUN", "KIND", "SUMMARY"].map(String::from))
-            .chain(pending.iter().map(row));
-        print::table(&rows.map(Vec::from).collect::<Vec<_>>())?;
+        let heading = Vec::from(["ID", "RUN", "KIND", "SUMMARY"].map(String::from));
+        let rows = std::iter::once(heading).chain(pending.iter().flat_map(rows_of));
+        print::table(&Vec::from_iter(rows))?;
     }
     Ok(Exit::Completed)
+}
+
+/// Further lines of a summary stay in its column, where they cannot pass for another entry.
+fn rows_of(pending: &Pending) -> Vec<Vec<String>> {
+    let summary = format!("{}{}", pending.summary().trim_end_matches('\n'), deadline(pending));
+    let first = [pending.id(), pending.run_id(), pending.kind().as_str()];
+    let starts = std::iter::once(first).chain(std::iter::repeat([""; 3]));
+    let rows = starts.zip(summary.split('\n')).map(|([id, run, kind], line)| {
+        Vec::from([id, run, kind, line].map(|cell| print::one_line(cell).into_owned()))
+    });
+    rows.collect()
 }
 
 pub async fn approve(args: ApproveArgs) -> Result<Exit> {

@@ -8,6 +8,20 @@ use crate::support::project::{Project, wait_for};
 const PAYMENT: &str = "steps: {paid: {wait_for: 'paid:7', output: {cents: integer}}}";
 
 #[test]
+fn pending_lists_each_line_of_a_question_in_the_column_of_summaries() {
+    let project = Project::new();
+    run(&project, r#"steps: {gate: {ask: "Send this?\nDear all\n"}}"#, &[]).exits(3);
+
+    let listed = project.petasos(&["pending"]).exits(0).out;
+
+    let lines = Vec::from_iter(listed.lines());
+    let column = lines[0].find("SUMMARY").unwrap();
+    let summaries = Vec::from_iter(lines.iter().map(|line| &line[column..]));
+    assert_eq!(summaries, ["SUMMARY", "Send this?", "Dear all"]);
+    assert_eq!(lines[2].trim_start(), "Dear all");
+}
+
+#[test]
 fn an_answer_that_does_not_fit_is_refused_and_the_question_stays() {
     let project = Project::new();
     let flow =
