@@ -36,15 +36,34 @@ pub struct Progress {
     /// Older events are from before a resume, and were shown then.
     since: SystemTime,
     preparation: Option<(String, ProgressBar)>,
+    /// The path, with a closing slash, and the text of the newest error of a call or a step.
+    last_error: Option<(String, String)>,
 }
 
 impl Progress {
     pub fn new(detail: Detail) -> Self {
-        Self { detail, since: SystemTime::now(), preparation: None }
+        Self { detail, since: SystemTime::now(), preparation: None, last_error: None }
     }
 
     pub fn is_new(&self, event: &Event) -> bool {
         event.time() >= self.since
+    }
+
+    /// Whether `event` is the failure of a step by the error that was last shown from within it.
+    fn repeats_last_error(&mut self, event: &Event) -> bool {
+        let (error, is_of_a_step) = match event.kind() {
+            EventKind::ToolEnded { result, is_error: true, .. } => {
+                (result.trim_start_matches("ERROR: "), false)
+            }
+            EventKind::StepEnded { status: Status::Failed, error: Some(error), .. } => {
+                (error.as_str(), true)
+            }
+            _ => return false,
+        };
+        let path = format!("{}/", event.path());
+        let last = self.last_error.replace((path.clone(), error.into()));
+        is_of_a_step
+            && last.is_some_and(|(place, text)| place.starts_with(&path) && error.contains(&text))
     }
 
     /// Announces a model's download even under `--quiet`, since it may be gigabytes.
@@ -95,6 +114,7 @@ impl Watcher for Progress {
         };
         if let Some(line) = line.filter(|_| self.is_new(event)) {
             self.end();
+            let line = if self.repeats_last_error(event) { "failed".into() } else { line };
             let place = if event.path().is_empty() {
                 String::new()
             } else {

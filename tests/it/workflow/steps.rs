@@ -88,6 +88,17 @@ fn a_later_step_can_see_why_a_tolerated_one_failed() {
     assert!(told.contains("failed: ") && told.contains("no disk"), "{told}");
 }
 
+#[test]
+fn progress_shows_an_error_where_it_arises_and_not_for_each_step_that_it_fails() {
+    let flow = "steps: {all: {steps: {build: {run: echo no disk >&2; exit 4}}}}";
+
+    let said = run(&Project::new(), flow, &[]).exits(1).err;
+
+    let progress = Vec::from_iter(said.lines().filter(|line| line.starts_with('[')));
+    assert_eq!(progress.iter().filter(|line| line.contains("no disk")).count(), 1, "{said}");
+    assert!(progress.ends_with(&["[all/build] failed", "[all] failed"]), "{said}");
+}
+
 #[tokio::test]
 async fn the_errors_of_a_run_name_the_step_whose_command_failed() {
     let project = Project::new();
