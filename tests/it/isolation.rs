@@ -348,7 +348,7 @@ fn a_home_inside_the_repository_gives_no_way_to_it() {
 
 #[cfg(feature = "nats")]
 #[test]
-fn a_fleets_worker_refuses_it() {
+fn a_fleets_worker_refuses_an_isolated_agent() {
     let project = Project::new();
     write_flow(&project, &runs_once("true"), json!({}));
     let ended = project.petasos(&["worker", "--nats", "unused", "--allow", "flow.yaml"]).exits(2);

@@ -96,7 +96,7 @@ fn a_run_that_sleeps_beside_a_question_tells_of_it() {
 }
 
 #[test]
-fn one_that_is_cut_off_outlives_prune_and_is_repeated_if_its_effect_allows() {
+fn a_notification_that_is_cut_off_outlives_prune_and_is_repeated_if_its_effect_allows() {
     for (effect, signal, count) in [
         ("idempotent", "KILL", 2),
         ("idempotent", "INT", 2),
@@ -148,7 +148,7 @@ fn a_batch_tells_of_each_row_and_of_one_that_was_cut_off_without_retrying_it() {
 }
 
 #[test]
-fn its_price_comes_out_of_the_runs_budget_and_its_failure_is_a_warning() {
+fn a_notifications_price_comes_out_of_the_runs_budget_and_its_failure_is_a_warning() {
     let mut flow = notifying(json!({"a": {"value": "done"}}), "unsafe");
     flow["tools"]["tell"]["price"] = 0.5.into();
     let project = project_with(&flow);

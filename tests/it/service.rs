@@ -9,8 +9,7 @@ use std::{
 };
 
 use petasos::{
-    Agent, Budget, Decision, Event, FaultClass, Job, Outcome, Runtime, Status, Tool, ToolContext,
-    ToolError, Workflow,
+    Agent, Budget, Event, FaultClass, Job, Outcome, Status, Tool, ToolContext, ToolError, Workflow,
     testing::{self, Reply},
 };
 use serde_json::{Value, json};
@@ -19,21 +18,12 @@ use tokio::sync::Semaphore;
 use crate::{
     children::code,
     support::{
-        kit::Deeds,
+        kit::{Deeds, approve, user_of},
         project::{Project, until},
     },
 };
 
 const LONG: Duration = Duration::from_secs(3600);
-
-/// Calls `tool`, and answers with its result.
-fn user_of(tool: Tool) -> Agent {
-    let name = tool.name().to_string();
-    Agent::new("user").tool(tool).model(testing::scripted(move |request| match request.turn() {
-        0 => Reply::call(&name, json!({})),
-        _ => Reply::text(request.last()),
-    }))
-}
 
 fn asker() -> Agent {
     user_of(Deeds::default().tool("ask").approve_if(|_: Value| true))
@@ -47,11 +37,6 @@ fn held(deeds: &Deeds, gate: &Arc<Semaphore>) -> Tool {
         let gate = gate.clone();
         async move { Ok(gate.acquire().await.map(|_| "ended")?) }
     })
-}
-
-async fn approve(runtime: &Runtime, outcome: &Outcome) {
-    assert_eq!(outcome.status(), Status::Waiting, "{:?}", outcome.error());
-    runtime.decide(outcome.pending()[0].id(), Decision::Approve).await.unwrap();
 }
 
 #[tokio::test]
@@ -143,7 +128,7 @@ async fn a_step_cannot_use_the_run_and_another_step_is_a_divergence() {
 async fn a_failure_says_its_status_and_its_fault_through_a_function_or_a_workflow() {
     let project = Project::new();
     let model = testing::scripted(|_| Reply::failure(FaultClass::NoCredit, "pay up"));
-    let runtime = Runtime::builder().home(project.home()).model(model).build().await.unwrap();
+    let runtime = project.runtime_with(model).await;
     let led = Job::code("lead", async |context: ToolContext| {
         let error = context.ask::<String>(&Agent::new("a"), "Go.").await.unwrap_err();
         assert_eq!(
@@ -235,7 +220,7 @@ async fn a_drained_batch_cuts_no_rows_call_and_begins_no_row() {
         0 => Reply::call("held", json!({})),
         _ => Reply::text(request.last()),
     });
-    let runtime = Runtime::builder().home(project.home()).model(model).build().await.unwrap();
+    let runtime = project.runtime_with(model).await;
     let (noted, opened) = (deeds.clone(), gate.clone());
     let tool = Tool::new("held", "Waits.", move |(): (), _| {
         noted.push("began");

@@ -125,7 +125,7 @@ fn traces(project: &Project) -> Vec<String> {
         WHERE space NOT IN ('spending', 'budget') AND key NOT LIKE 'released/%'";
     let mut traces = Vec::new();
     if project.home().join("petasos.db").exists() {
-        let store = rusqlite::Connection::open(project.home().join("petasos.db")).unwrap();
+        let store = project.store();
         for query in ["SELECT records FROM entries", KEYED_BUT_MONEY] {
             let mut rows = store.prepare(query).unwrap();
             traces.extend(

@@ -75,7 +75,7 @@ fn a_used_files_budget_covers_only_what_that_use_spends() {
 }
 
 #[test]
-fn a_tools_price_counts_against_it() {
+fn a_tools_price_counts_against_a_shared_budget() {
     let provider = Provider::by_turn([
         Answer::call("search", json!({})).tokens(1, 100),
         Answer::text("Found.").tokens(1, 100),

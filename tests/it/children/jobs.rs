@@ -9,13 +9,16 @@ use std::{
 };
 
 use petasos::{
-    Agent, Budget, Decision, Effect, Job, Message, Runtime, Status, Tool, ToolContext, Workflow,
+    Budget, Decision, Effect, Job, Message, Runtime, Status, Tool, ToolContext, Workflow,
     testing::{self, Reply},
 };
 use serde_json::{Value, json};
 
 use super::{code, complete, decide};
-use crate::support::{kit::Deeds, project::Project};
+use crate::support::{
+    kit::{Deeds, user_of},
+    project::Project,
+};
 
 const ORDER: &str = r#"
 name: order
@@ -30,16 +33,7 @@ output: "{{ steps.note.output }}"
 
 async fn echoing(project: &Project) -> Runtime {
     let model = testing::scripted(|request| Reply::text(format!("echo {}", request.last())));
-    Runtime::builder().home(project.home()).model(model).build().await.unwrap()
-}
-
-/// Calls `tool`, and answers with its result.
-fn user_of(tool: Tool) -> Agent {
-    let name = tool.name().to_string();
-    Agent::new("user").tool(tool).model(testing::scripted(move |request| match request.turn() {
-        0 => Reply::call(&name, json!({})),
-        _ => Reply::text(request.last()),
-    }))
+    project.runtime_with(model).await
 }
 
 #[tokio::test]

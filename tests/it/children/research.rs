@@ -4,7 +4,7 @@
 mod lead;
 
 use petasos::{
-    Decision, Runtime,
+    Decision,
     testing::{self, Reply},
 };
 use serde_json::json;
@@ -30,7 +30,7 @@ async fn the_lead_goes_on_from_a_persons_wish_and_asks_no_model_twice() {
             _ => format!("{} facts", task.matches("fact").count()),
         })
     });
-    let runtime = Runtime::builder().home(project.home()).model(model).build().await.unwrap();
+    let runtime = project.runtime_with(model).await;
     let job = lead::job("hats").id("r").workdir(project.dir());
 
     let draft = decide(&runtime, &job, Decision::Answer("What it costs.".into())).await;

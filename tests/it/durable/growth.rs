@@ -21,7 +21,7 @@ fn text(seed: usize, bytes: usize) -> String {
 }
 
 fn query(project: &Project, sql: &str) -> usize {
-    let db = rusqlite::Connection::open(project.home().join("petasos.db")).unwrap();
+    let db = project.store();
     db.query_row(sql, [], |row| row.get::<_, i64>(0)).unwrap() as usize
 }
 

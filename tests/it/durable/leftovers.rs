@@ -135,14 +135,14 @@ fn resumed_after_a_kill_in_a_patch(fault: &str, made: &str) -> (Value, Vec<Strin
 }
 
 #[test]
-#[ignore = "needs strace"]
+#[ignore = "needs strace; run .ci/strace first"]
 fn a_patch_that_landed_before_a_kill_is_no_conflict_whoever_wrote_since() {
     let (told, lines) = resumed_after_a_kill_in_a_patch("delay_exit=5000000", "new");
     assert_eq!((told, lines.join(" ")), (json!("Wrote f."), "new more".into()));
 }
 
 #[test]
-#[ignore = "needs strace"]
+#[ignore = "needs strace; run .ci/strace first"]
 fn a_patch_that_was_killed_before_its_rename_has_not_landed_and_leaves_no_file() {
     let (told, lines) = resumed_after_a_kill_in_a_patch("error=EIO:signal=KILL", "old");
     assert!(told.as_str().unwrap().starts_with("ERROR: conflict"), "{told}");

@@ -178,15 +178,13 @@ async fn a_retry_and_a_resume_send_what_the_hook_decided_without_asking_again() 
 #[tokio::test]
 async fn a_workflows_run_does_not_go_on_without_the_default_models_hooks() {
     let (project, provider) = (Project::new(), Provider::by_turn([Answer::text("Done.")]));
-    let with =
-        async |model| Runtime::builder().home(project.home()).model(model).build().await.unwrap();
     let file =
         format!("steps: {{gate: {{approve: Go?}}, say: {{needs: gate, prompt: 'Pay {CARD}'}}}}");
-    let hooked = with(redacting(provider.model(), &Deeds::default())).await;
+    let hooked = project.runtime_with(redacting(provider.model(), &Deeds::default())).await;
     let job = Workflow::parse(&file).unwrap().job().id("r");
     approve(&hooked, &hooked.run(job).await.unwrap()).await;
 
-    let refused = with(provider.model()).await.resume("r").await.unwrap_err();
+    let refused = project.runtime_with(provider.model()).await.resume("r").await.unwrap_err();
 
     assert!(refused.to_string().contains("has hooks"), "{refused}");
     assert_eq!(hooked.resume("r").await.unwrap().text(), "Done.");

@@ -118,7 +118,7 @@ async fn agents_of_two_files_keep_their_own_models_and_tools_under_one_lead() {
 }
 
 #[tokio::test]
-async fn its_task_has_the_files_handoffs_inputs_and_budget() {
+async fn an_agents_own_task_has_the_files_handoffs_inputs_and_budget() {
     let provider = Provider::start(|request| match request.turn() {
         0 => Answer::call("hand_off", json!({"agent": "back"})),
         1 => Answer::call("hand_off", json!({"agent": "front"})),

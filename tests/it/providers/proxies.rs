@@ -65,7 +65,7 @@ fn a_proxy_gets_its_password_and_is_named_without_it() {
 }
 
 #[test]
-fn a_socks_proxy_is_spoken_to() {
+fn a_model_is_reached_through_a_socks_proxy() {
     let provider = Provider::by_turn([Answer::text("Far.")]);
     let target = provider.url().replace("http://", "").replace("/v1", "");
     let address = proxy(move |mut client| {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use petasos::{
-    Agent, Decision, Model, Outcome, Runtime, Status, Workflow,
+    Agent, Decision, Model, Outcome, Status, Workflow,
     testing::{self, Reply},
 };
 use serde_json::json;
@@ -38,10 +38,6 @@ fn a_model_that_is_tuned_anew_outside_the_file_is_asked_again() {
     assert_eq!(reused(&run(&project, flow, &["--reuse", "last"]).exits(0).json()), ["a"]);
     backtest();
     assert_eq!(provider.requests().len(), 4);
-}
-
-async fn runtime_with(project: &Project, model: Model) -> Runtime {
-    Runtime::builder().home(project.home()).model(model).build().await.unwrap()
 }
 
 fn echo(asked: &Deeds) -> Model {
@@ -135,7 +131,7 @@ steps: {send: {tool: mail}}
 #[tokio::test]
 async fn a_changed_attachment_runs_its_step_again() {
     let (project, asked) = (Project::new(), Deeds::default());
-    let runtime = runtime_with(&project, echo(&asked)).await;
+    let runtime = project.runtime_with(echo(&asked)).await;
     let flow = "steps: {a: {prompt: A, attach: a.txt}, b: {prompt: B, attach: b.txt}}";
     let job = Workflow::parse(flow).unwrap().job().workdir(project.dir());
     project.write("a.txt", "same");
@@ -154,9 +150,9 @@ async fn another_default_model_runs_the_step_again() {
     let job = Workflow::parse("steps: {a: {prompt: A}, b: {value: 1}}").unwrap().job();
     let named =
         |name: &'static str| Model::custom(name, move |_| async move { Ok(Reply::text(name)) });
-    runtime_with(&project, named("small")).await.run(job.clone().id("old")).await.unwrap();
+    project.runtime_with(named("small")).await.run(job.clone().id("old")).await.unwrap();
 
-    let outcome = runtime_with(&project, named("large")).await.run(job.reuse("old")).await.unwrap();
+    let outcome = project.runtime_with(named("large")).await.run(job.reuse("old")).await.unwrap();
 
     assert_eq!(
         (copied(&outcome), outcome.step("a").unwrap().output()),
@@ -182,7 +178,7 @@ async fn agents_whose_writes_alternated_are_copied_together_and_not_over_another
             (None, ..) => Reply::call("state_get", json!({"key": "n"})),
         }
     });
-    let runtime = runtime_with(&project, model).await;
+    let runtime = project.runtime_with(model).await;
     let flow = "agents: {w: {tools: [state_get, state_put]}}\nsteps: {a: {agent: w, prompt: a}, b: {agent: w, prompt: b}}";
     let job = Workflow::parse(flow).unwrap().job();
     runtime.run(job.clone().id("old")).await.unwrap();
@@ -199,7 +195,7 @@ async fn agents_whose_writes_alternated_are_copied_together_and_not_over_another
 #[tokio::test]
 async fn items_behind_a_copied_approval_share_one_question_and_prune_keeps_their_source() {
     let (project, asked) = (Project::new(), Deeds::default());
-    let runtime = runtime_with(&project, echo(&asked)).await;
+    let runtime = project.runtime_with(echo(&asked)).await;
     let job = |items: &str| {
         let flow = format!(
             "steps:\n  gate: {{approve: Go?}}\n  all: {{needs: gate, for_each: {items}, prompt: '{{{{ item }}}}'}}\n  last: {{if: steps.all.output, prompt: Last.}}"
@@ -223,7 +219,7 @@ async fn items_behind_a_copied_approval_share_one_question_and_prune_keeps_their
 #[tokio::test]
 async fn what_cannot_reuse_is_refused() {
     let project = Project::new();
-    let runtime = runtime_with(&project, echo(&Deeds::default())).await;
+    let runtime = project.runtime_with(echo(&Deeds::default())).await;
     let job = Workflow::parse("steps: {draft: {value: 1}}").unwrap().job();
     runtime.run(Agent::new("a").task("Hi.").id("turn")).await.unwrap();
     let refused = [

@@ -18,19 +18,16 @@ fn now_ms() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as u64
 }
 
-fn database(project: &Project) -> rusqlite::Connection {
-    rusqlite::Connection::open(project.home().join("petasos.db")).unwrap()
-}
-
 /// The time up to which the only schedule has been dealt with.
 fn position(project: &Project) -> u64 {
     let sql = "SELECT value FROM keyed WHERE space = 'schedule'";
-    database(project).query_one(sql, [], |row| row.get::<_, String>(0)).unwrap().parse().unwrap()
+    project.store().query_one(sql, [], |row| row.get::<_, String>(0)).unwrap().parse().unwrap()
 }
 
 /// As if the last server had stopped at that time.
 fn rewind(project: &Project, to: u64) {
-    database(project)
+    project
+        .store()
         .execute("UPDATE keyed SET value = ? WHERE space = 'schedule'", [to.to_string()])
         .unwrap();
 }

@@ -75,7 +75,7 @@ fn the_approval_that_a_cancelled_subagent_waited_for_lapses() {
 }
 
 #[test]
-fn one_that_is_parked_in_a_live_run_ends_at_once() {
+fn a_subagent_that_is_parked_in_a_live_run_ends_at_once() {
     let (project, provider) = (Project::new(), nested("pay", "hold"));
     let process = start(&project, &team(&provider));
     wait_until_held(&project);

@@ -45,7 +45,7 @@ fn the_history_is_not_stored_again_for_each_subagent() {
 
     let lengths = Vec::from_iter(sent_to(&provider, "WORKER").iter().map(|it| it.text().len()));
     assert!(lengths.len() == 8 && lengths.iter().all(|it| *it > 100_000), "{lengths:?}");
-    let store = rusqlite::Connection::open(project.home().join("petasos.db")).unwrap();
+    let store = project.store();
     let sum = "SELECT sum(length(records)) FROM entries";
     let stored: i64 = store.query_row(sum, [], |row| row.get(0)).unwrap();
     assert!(stored < 150_000, "{stored}");

@@ -62,7 +62,7 @@ fn what_cannot_be_read_is_refused() {
     }
     approve_and_resume(&project).exits(0);
     assert!(tell(&project, &["LOST"]).exits(2).err.contains("has ended (completed)"));
-    assert!(!counts(&provider.requests(), "LOST").contains(&1));
+    assert!(provider.requests().iter().all(|it| !it.text().contains("LOST")));
 }
 
 #[test]

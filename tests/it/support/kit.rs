@@ -1,9 +1,11 @@
-//! Small tools and histories that many tests need.
+//! Small tools, agents and histories that many tests need.
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use petasos::{Effect, Tool};
+use petasos::{
+    Agent, Decision, Effect, Model, Outcome, Reply, Runtime, Status, Tool, testing::scripted,
+};
 use serde_json::{Value, json};
 
 /// What tools have done, in order.
@@ -48,6 +50,26 @@ pub fn pages(bytes: usize) -> Tool {
 pub fn page_number(result: &str) -> u64 {
     let number = result.strip_prefix("page ").and_then(|rest| rest.split(' ').next());
     number.and_then(|number| number.parse().ok()).unwrap_or(0)
+}
+
+/// Makes one call, and answers with its result.
+pub fn calling(tool: &str, arguments: Value) -> Model {
+    let tool = tool.to_string();
+    scripted(move |request| match request.turn() {
+        0 => Reply::call(&tool, arguments.clone()),
+        _ => Reply::text(request.last()),
+    })
+}
+
+/// Calls `tool` with no arguments, and answers with its result.
+pub fn user_of(tool: Tool) -> Agent {
+    Agent::new("user").model(calling(tool.name(), json!({}))).tool(tool)
+}
+
+/// Approves the first thing that the run waits for.
+pub async fn approve(runtime: &Runtime, outcome: &Outcome) {
+    assert_eq!(outcome.status(), Status::Waiting, "{:?}", outcome.error());
+    runtime.decide(outcome.pending()[0].id(), Decision::Approve).await.unwrap();
 }
 
 /// The arguments of a `delegate_task` call.

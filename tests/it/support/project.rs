@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use petasos::Runtime;
+use petasos::{Model, Runtime};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -69,6 +69,16 @@ impl Project {
 
     pub async fn runtime(&self) -> Runtime {
         Runtime::builder().home(self.home()).build().await.unwrap()
+    }
+
+    /// A runtime whose default model is `model`.
+    pub async fn runtime_with(&self, model: Model) -> Runtime {
+        Runtime::builder().home(self.home()).model(model).build().await.unwrap()
+    }
+
+    /// The home's database.
+    pub fn store(&self) -> rusqlite::Connection {
+        rusqlite::Connection::open(self.home().join("petasos.db")).unwrap()
     }
 
     /// The command, inheriting nothing but `PATH`, so that no key of the machine can be used.

@@ -80,7 +80,7 @@ impl Deferred {
 
     /// How many submissions and requests the store has.
     fn stored(&self) -> i64 {
-        let db = rusqlite::Connection::open(self.rig.project.home().join("petasos.db")).unwrap();
+        let db = self.rig.project.store();
         let count =
             "SELECT count(*) FROM keyed WHERE space IN ('submission', 'deferred', 'deferred_stop')";
         db.query_row(count, [], |row| row.get(0)).unwrap()

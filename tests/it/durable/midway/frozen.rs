@@ -65,7 +65,7 @@ impl Frozen {
 
     /// The copy's database, in which to replace what belonged to the machine that wrote it.
     pub fn store(&self) -> rusqlite::Connection {
-        rusqlite::Connection::open(self.project.home().join("petasos.db")).unwrap()
+        self.project.store()
     }
 
     /// What the workflows need. Their work directory is `/`, which every machine has.
