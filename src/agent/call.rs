@@ -4,7 +4,7 @@ use crate::types::{Attempts, Effect, Suspend};
 
 /// What to do about the attempts that the journal has of a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Admission {
+pub enum CallAdmission {
     Run,
     /// Give the model "outcome unknown" as the result.
     TellModel,
@@ -22,11 +22,11 @@ pub enum Commitment {
     Intent,
 }
 
-pub fn admission(effect: Effect, attempts: Attempts, is_from_a_model: bool) -> Admission {
+pub fn admission(effect: Effect, attempts: Attempts, is_from_a_model: bool) -> CallAdmission {
     match (attempts.is_in_doubt && !effect.is_repeatable(), is_from_a_model) {
-        (false, _) => Admission::Run,
-        (true, true) => Admission::TellModel,
-        (true, false) => Admission::AskPerson,
+        (false, _) => CallAdmission::Run,
+        (true, true) => CallAdmission::TellModel,
+        (true, false) => CallAdmission::AskPerson,
     }
 }
 

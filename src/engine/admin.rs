@@ -107,7 +107,7 @@ impl Engine {
         let kv = &**self.kv();
         RunProcesses::new(self.home(), id).end_abandoned().await?;
         let journal = self.journal(id, claim);
-        let before = journal.progress(Clone::clone);
+        let before = journal.state(Clone::clone);
         if !before.copies.is_empty() {
             let copies = RunCopies::new(self.home(), id);
             blocking(move || copies.finish_merges()).await.map_err(Error::failed)?;
@@ -122,7 +122,7 @@ impl Engine {
         for (_, pending) in before.pending.values() {
             inbox::withdraw(kv, pending).await?;
         }
-        if let Some(indexed) = journal.progress(|state| StoredIndexEntry::of(id, state)) {
+        if let Some(indexed) = journal.state(|state| StoredIndexEntry::of(id, state)) {
             indexed.save(kv).await?;
         }
         journal.release().await?;

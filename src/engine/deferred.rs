@@ -52,12 +52,12 @@ impl Engine {
         let claim = self.claim_within(id, Duration::MAX).await?;
         let claim = claim.ok_or_else(|| Error::conflict(format!("run {id} is running now")))?;
         let journal = self.journal(id, claim);
-        let known = journal.progress(|it| it.last_seq);
+        let known = journal.state(|it| it.last_seq);
         if let Some(stored) = self.deferred_of(&journal) {
             deferred::pay(&journal, &stored, outbox).await?;
             deferred::give_up_unwanted(&journal, &stored).await?;
         }
-        let state = journal.progress(Clone::clone);
+        let state = journal.state(Clone::clone);
         if let Some(RunIndexEntry { status, .. }) = RunIndexEntry::of(id, &state)
             && state.last_seq > known
         {
@@ -69,7 +69,7 @@ impl Engine {
 
     /// `None` if the run has no deferred request.
     pub(super) fn deferred_of(&self, journal: &Journal) -> Option<Stored> {
-        journal.progress(|it| {
+        journal.state(|it| {
             let batch = it.start.as_ref()?.group.as_ref().filter(|_| !it.deferrals.is_empty())?;
             Some(self.deferred(batch))
         })

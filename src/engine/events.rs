@@ -69,7 +69,7 @@ impl EventSource {
     /// Whether the run is at work, and has recorded this question.
     pub fn is_asking(&self, pending_id: &str) -> bool {
         let journal = self.journal.upgrade().filter(|journal| !journal.is_sealed());
-        journal.is_some_and(|journal| journal.progress(|it| it.pending.contains_key(pending_id)))
+        journal.is_some_and(|journal| journal.state(|it| it.pending.contains_key(pending_id)))
     }
 
     /// The events after entry number `after`, until the run stops. `None` if it has stopped.

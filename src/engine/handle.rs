@@ -110,7 +110,7 @@ impl RunHandle {
 }
 
 async fn snapshot_of(engine: &Engine, id: RunId, finished: Finished) -> Result<RunSnapshot> {
-    let mut snapshot = RunSnapshot::stopped(id, finished.progress);
+    let mut snapshot = RunSnapshot::stopped(id, finished.state);
     snapshot.messages = match finished.messages {
         None if snapshot.is_turn() => {
             engine.snapshot(&snapshot.id).await.map(|it| it.messages).unwrap_or_default()

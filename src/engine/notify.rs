@@ -145,7 +145,7 @@ impl Engine {
     ) -> Result<()> {
         let journal = self.journal(id, claim);
         let result = CallResult::error(CallStatus::Failed, why.to_string());
-        let owed = journal.progress(|it| it.notifications.clone());
+        let owed = journal.state(|it| it.notifications.clone());
         for (number, notification) in owed.owed() {
             let tool = notification.tool.clone();
             telemetry::runs::notified(id, &start.name, &tool, &result);

@@ -178,7 +178,7 @@ impl Engine {
         self.sync_and_index(journal, status).await?;
         waits.withdraw_settled().await?;
         if status == Status::Waiting {
-            let (id, state) = (journal.run(), journal.progress(Clone::clone));
+            let (id, state) = (journal.run(), journal.state(Clone::clone));
             journal
                 .append(&root, self.stop_records(id, &state, request, Ending::new(status)).await?);
         }

@@ -326,7 +326,7 @@ impl Engine {
             file_writes: Default::default(),
             original: None,
         });
-        let began_at = journal.progress(|state| state.last_seq);
+        let began_at = journal.state(|state| state.last_seq);
         let workflow = work.workflow().clone();
         // A program that gives a stored budget again gives it its new amount.
         let is_replaced = |old: &&SharedBudget| {
@@ -374,8 +374,7 @@ impl Engine {
     }
 
     pub(super) async fn sync_and_index(&self, journal: &Journal, status: Status) -> Result<()> {
-        if let Some(mut stored) =
-            journal.progress(|state| StoredIndexEntry::of(journal.run(), state))
+        if let Some(mut stored) = journal.state(|state| StoredIndexEntry::of(journal.run(), state))
         {
             stored.entry.status = status;
             tokio::try_join!(biased; stored.save(&**self.kv()), journal.sync())?;

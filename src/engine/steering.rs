@@ -115,11 +115,11 @@ impl Engine {
     ) -> Result<RunState> {
         let journal = self.journal(&request.run, claim);
         // Or the time since a kill would count as work.
-        if journal.progress(|it| it.start.is_some() && it.ending.is_none()) {
+        if journal.state(|it| it.start.is_some() && it.ending.is_none()) {
             journal.append(&Scope::default(), vec![TimeBudget::new(&journal).record()]);
         }
         request.record(id, &journal);
         journal.release().await?;
-        Ok(journal.progress(Clone::clone))
+        Ok(journal.state(Clone::clone))
     }
 }

@@ -26,7 +26,7 @@ pub struct Journal {
 }
 
 struct JournalState {
-    progress: RunState,
+    state: RunState,
     /// Each scope that has records. They are kept here from the claim until their first replay.
     scopes: HashMap<Scope, Option<Vec<Record>>>,
     /// The run has stopped. Only its notifications may write after that, and no straggler.
@@ -41,7 +41,7 @@ impl Journal {
         claim: Claim,
         subscribers: Option<broadcast::Sender<LiveUpdate>>,
     ) -> Self {
-        let progress = RunState::of(&claim.entries);
+        let state = RunState::of(&claim.entries);
         let mut scopes: HashMap<_, Option<Vec<_>>> = HashMap::new();
         for entry in claim.entries {
             if let Some(record @ Record::Revised(revision)) = entry.records.last() {
@@ -55,7 +55,7 @@ impl Journal {
             }
             scopes.entry(entry.scope).or_default().get_or_insert_default().extend(entry.records);
         }
-        let inner = Mutex::new(JournalState { progress, scopes, is_sealed: false });
+        let inner = Mutex::new(JournalState { state, scopes, is_sealed: false });
         Self { run, store, log: claim.log, system, subscribers, inner }
     }
 
@@ -70,7 +70,7 @@ impl Journal {
 
     /// A name for something at `scope` that is the same after a crash, and in no other run.
     pub fn key(&self, scope: &Scope, what: &str) -> String {
-        self.progress(|it| it.key(scope, what))
+        self.state(|it| it.key(scope, what))
     }
 
     /// Appends records that are stored together or not at all. It does not wait for the disk.
@@ -80,17 +80,17 @@ impl Journal {
     pub fn append(&self, scope: &Scope, records: Vec<Record>) -> u64 {
         let inner = &mut *self.inner.lock();
         if let Some((what, ending)) = records.last().and_then(final_ending) {
-            let open = scope.descendants_in(&inner.progress.open);
+            let open = scope.descendants_in(&inner.state.open);
             self.drop_all(inner, open, || dropped_by(what, ending));
         }
         self.write(inner, scope, records);
-        inner.progress.last_seq
+        inner.state.last_seq
     }
 
     /// Appends an entry for each record that `decide` gives, with nothing appended meanwhile.
     pub fn append_decided(&self, decide: impl FnOnce(&RunState) -> Vec<(Scope, Record)>) {
         let inner = &mut *self.inner.lock();
-        for (scope, record) in decide(&inner.progress) {
+        for (scope, record) in decide(&inner.state) {
             self.write(inner, &scope, vec![record]);
         }
     }
@@ -103,7 +103,7 @@ impl Journal {
         is_same: impl Fn(&Value) -> bool,
     ) -> Option<CallResult> {
         let inner = &mut *self.inner.lock();
-        let (past, result) = inner.progress.revisions.answer((caller, call), tool, is_same)?;
+        let (past, result) = inner.state.revisions.answer((caller, call), tool, is_same)?;
         self.write(inner, caller, vec![Record::CallMatched { call, past }]);
         Some(result)
     }
@@ -111,29 +111,29 @@ impl Journal {
     /// Has messages refused for a conversation whose end is about to be appended. Does nothing,
     /// and returns false, if it has one to read.
     pub fn begin_closing(&self, scope: &Scope) -> bool {
-        let progress = &mut self.inner.lock().progress;
-        let has_read_all = progress.steering.unread(scope).is_empty();
-        if let Some(open) = progress.open.get_mut(scope).filter(|_| has_read_all) {
+        let state = &mut self.inner.lock().state;
+        let has_read_all = state.steering.unread(scope).is_empty();
+        if let Some(open) = state.open.get_mut(scope).filter(|_| has_read_all) {
             *open = Open::Closing;
         }
         has_read_all
     }
 
     pub fn has_unread(&self, scope: &Scope) -> bool {
-        self.progress(|it| !it.steering.unread(scope).is_empty())
+        self.state(|it| !it.steering.unread(scope).is_empty())
     }
 
     /// Ends whatever is open at or below `scope`, since its owner has given it up.
     pub fn drop_within(&self, scope: &Scope, why: &str) {
         let inner = &mut *self.inner.lock();
-        let open = [vec![scope.clone()], scope.descendants_in(&inner.progress.open)].concat();
+        let open = [vec![scope.clone()], scope.descendants_in(&inner.state.open)].concat();
         let ending = || Ending { error: Some(why.into()), ..Ending::new(Status::Interrupted) };
         self.drop_all(inner, open, ending);
     }
 
     fn drop_all(&self, inner: &mut JournalState, scopes: Vec<Scope>, ending: impl Fn() -> Ending) {
         for scope in scopes.iter().rev() {
-            let record = match inner.progress.open.get(scope) {
+            let record = match inner.state.open.get(scope) {
                 Some(Open::Step) => Record::StepDropped(Box::new(ending())),
                 Some(Open::Conversation | Open::Closing) => {
                     Record::ConversationDropped(Box::new(ending()))
@@ -149,9 +149,9 @@ impl Journal {
             return;
         }
         inner.is_sealed |= matches!(records.last(), Some(Record::RunStopped(_)));
-        let (seq, at) = (inner.progress.last_seq + 1, self.system.now());
+        let (seq, at) = (inner.state.last_seq + 1, self.system.now());
         let entry = Entry { seq, at, scope: scope.clone(), records };
-        inner.progress.apply(&entry);
+        inner.state.apply(&entry);
         inner.scopes.insert(scope.clone(), None);
         self.log.append(&entry);
         self.announce(|| LiveUpdate::Entry(Arc::new(entry)));
@@ -212,14 +212,14 @@ impl Journal {
         self.inner.lock().scopes.contains_key(scope)
     }
 
-    pub fn progress<T>(&self, read: impl FnOnce(&RunState) -> T) -> T {
-        read(&self.inner.lock().progress)
+    pub fn state<T>(&self, read: impl FnOnce(&RunState) -> T) -> T {
+        read(&self.inner.lock().state)
     }
 
     /// The number of the newest entry, and every update after it.
     pub fn subscribe(&self) -> Option<(u64, broadcast::Receiver<LiveUpdate>)> {
         let inner = self.inner.lock();
-        Some((inner.progress.last_seq, self.subscribers.as_ref()?.subscribe()))
+        Some((inner.state.last_seq, self.subscribers.as_ref()?.subscribe()))
     }
 
     /// Tells whoever watches the run. It never waits, and costs nothing when nobody does.

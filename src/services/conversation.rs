@@ -71,7 +71,7 @@ impl Conversation {
     /// Puts people's unread messages into the history.
     pub fn read_messages(&mut self) {
         let scope = &self.spec.scope;
-        let read = self.journal.progress(|it| Machine::reading(it.steering.unread(scope)));
+        let read = self.journal.state(|it| Machine::reading(it.steering.unread(scope)));
         self.record(read);
     }
 

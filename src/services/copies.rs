@@ -54,7 +54,7 @@ impl Copies {
     pub fn new(journal: Arc<Journal>, locks: Arc<ScopeLocks>, workspace: Arc<Workspace>) -> Self {
         let copies = Self { journal, locks, workspace, workspaces: Mutex::default() };
         // A kill may have come between a merge's end and its copy's removal.
-        for (owner, state) in copies.journal.progress(|it| it.copies.clone()) {
+        for (owner, state) in copies.journal.state(|it| it.copies.clone()) {
             if state == CopyState::Merged {
                 let _ = copies.copy_of(&owner).remove();
             }
@@ -64,7 +64,7 @@ impl Copies {
 
     /// Where a call at `scope` works.
     pub fn workspace(&self, scope: &Scope) -> Arc<Workspace> {
-        let owner = self.journal.progress(|it| match it.copies.is_empty() {
+        let owner = self.journal.state(|it| match it.copies.is_empty() {
             true => None,
             false => scope.ancestors().find(|scope| it.copies.get(scope) == Some(&CopyState::Open)),
         });
@@ -220,7 +220,7 @@ impl Copies {
     }
 
     fn state(&self, owner: &Scope) -> Option<CopyState> {
-        self.journal.progress(|it| it.copies.get(owner).copied())
+        self.journal.state(|it| it.copies.get(owner).copied())
     }
 
     fn record(&self, owner: &Scope, what: Isolation) {

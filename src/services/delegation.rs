@@ -143,7 +143,7 @@ impl Delegator {
     /// Waits until nothing at or below `scope` can write any more, and keeps it so.
     pub async fn until_stopped(&self, scope: &Scope) -> Arc<ScopeGuard> {
         let stopped = self.locks.lock(scope).await;
-        for below in self.journal.progress(|it| scope.descendants_in(&it.open)) {
+        for below in self.journal.state(|it| scope.descendants_in(&it.open)) {
             self.locks.lock(&below).await;
         }
         stopped
@@ -171,7 +171,7 @@ impl Delegator {
     }
 
     fn check(&self, specs: &[Arc<ConversationSpec>]) -> Result<(), Failure> {
-        let most = self.journal.progress(|it| it.limits.max_depth());
+        let most = self.journal.state(|it| it.limits.max_depth());
         for spec in specs {
             if spec.depth > most {
                 let why = format!("delegation is limited to a depth of {most}. Do this yourself");
@@ -230,7 +230,7 @@ impl Delegator {
     }
 
     fn is_cancelled(&self, scope: &Scope) -> bool {
-        self.journal.progress(|it| it.steering.is_cancelled(scope))
+        self.journal.state(|it| it.steering.is_cancelled(scope))
     }
 
     async fn until_cancelled(&self, scope: &Scope) {
@@ -250,7 +250,7 @@ impl Delegator {
         let ending = Ending { error, ..Ending::new(Status::Cancelled) };
         self.budget.close(scope);
         let _stopped = self.until_stopped(scope).await;
-        if self.journal.progress(|it| it.steering.awaits_end(scope)) {
+        if self.journal.state(|it| it.steering.awaits_end(scope)) {
             self.journal.append(scope, vec![Record::Closed(Box::new(ending.clone()))]);
             self.waits.withdraw_settled().await.map_err(Suspend::Storage)?;
         }

@@ -86,7 +86,7 @@ impl Lifecycle {
 
     /// What the journal lacks has not happened, whatever this process saw.
     fn state_after(&self, stored: Result<()>, output_on_failure: Value) -> RunState {
-        let mut state = self.journal.progress(Clone::clone);
+        let mut state = self.journal.state(Clone::clone);
         if let Err(error) = stored {
             let failure = Ending::failed(error).because_of(StopCause::Storage);
             state.ending = Some(Ending { output: output_on_failure, ..failure });
@@ -127,7 +127,7 @@ impl Lifecycle {
 
     /// Whoever is told must find the run stopped.
     async fn notify(&self, notifier: &Notifier) {
-        if self.journal.progress(|it| it.notifications.are_owed()) {
+        if self.journal.state(|it| it.notifications.are_owed()) {
             let _ = tokio::join!(biased; self.list(), notifier.sync());
             drop(self.session.lock().take());
             self.control.end_recorded().set();
@@ -140,7 +140,7 @@ impl Lifecycle {
 
     async fn list(&self) {
         let journal = &self.journal;
-        if let Some(entry) = journal.progress(|state| StoredIndexEntry::of(journal.run(), state)) {
+        if let Some(entry) = journal.state(|state| StoredIndexEntry::of(journal.run(), state)) {
             let _ = entry.save(&*self.kv).await;
         }
     }

@@ -123,7 +123,7 @@ impl Opener {
     }
 
     async fn thread(&self, spec: &ConversationSpec) -> Result<Option<Continued>, Suspend> {
-        let session = self.journal.progress(|it| it.start.as_ref()?.session.clone());
+        let session = self.journal.state(|it| it.start.as_ref()?.session.clone());
         let (PriorHistory::Thread(name), Some(session)) = (&spec.prior, session) else {
             return Ok(None);
         };
@@ -152,7 +152,7 @@ impl Opener {
         let offer =
             agent.toolset.open(task, variables, &self.workspace, self.journal.run(), scope).await;
         let mut offer = offer.map_err(|error| error.to_string())?;
-        if *depth >= self.journal.progress(|it| it.limits.max_depth()) {
+        if *depth >= self.journal.state(|it| it.limits.max_depth()) {
             offer.tools.retain(|tool| tool.name != BuiltIn::DelegateTask.name());
         }
         let memories = self.replay.as_ref().and_then(|replay| replay.memories(spec));

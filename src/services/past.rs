@@ -77,8 +77,8 @@ impl StoredTurn {
         let (before, past) = (then.past.as_ref().unwrap_or(&nothing), now.past.as_ref()?);
         let through = self.records.last()?.0;
         let mut known = [before.messages.clone(), self.messages(through)].concat();
-        let drops_reasoning =
-            known.iter().any(has_reasoning) && !past.messages.iter().any(has_reasoning);
+        let drops_reasoning = known.iter().any(Message::has_reasoning)
+            && !past.messages.iter().any(Message::has_reasoning);
         if drops_reasoning {
             known.iter_mut().for_each(drop_reasoning);
         }
@@ -309,10 +309,6 @@ fn is_beside_the_messages(record: &Record) -> bool {
             | Record::Observed { .. }
             | Record::StateWritten { .. }
     )
-}
-
-fn has_reasoning(message: &Message) -> bool {
-    matches!(message, Message::Assistant(assistant) if assistant.reasoning.is_some())
 }
 
 pub fn drop_reasoning(message: &mut Message) {

@@ -152,7 +152,7 @@ impl<'a> Request<'a> {
     /// Whether an earlier attempt was deferred, so that [`Self::collect`] must come first.
     pub fn is_deferred(&self) -> bool {
         self.requests.deferring.is_some()
-            && self.requests.journal.progress(|it| it.deferrals.current(self.scope).is_some())
+            && self.requests.journal.state(|it| it.deferrals.current(self.scope).is_some())
     }
 
     /// Reads the answer to the attempt that was deferred with `prompt`. `None` if it never ran, and

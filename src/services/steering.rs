@@ -149,7 +149,7 @@ async fn take_all(
         }
         request.record(&id, journal);
         if let SteeringAction::Cancel { agent } = &request.action
-            && journal.progress(|it| it.steering.awaits_end(agent))
+            && journal.state(|it| it.steering.awaits_end(agent))
         {
             control.subagent_cancelled().notify_waiters();
             waits.wake(agent);

@@ -61,7 +61,7 @@ struct Reading {
 
 impl TimeBudget {
     pub fn new(journal: &Journal) -> Self {
-        let (limit, worked) = journal.progress(|it| (it.limits.time, it.worked()));
+        let (limit, worked) = journal.state(|it| (it.limits.time, it.worked()));
         Self { limit, run: Stopwatch::start(worked), steps: Mutex::default() }
     }
 

@@ -287,7 +287,7 @@ impl Turn<'_> {
         }
         let journal = &self.turns.requests.journal;
         // Suspend a batch's row, or `continue_on_error` would complete every row with no output.
-        if journal.progress(|it| it.start.as_ref().is_some_and(|start| start.group.is_some())) {
+        if journal.state(|it| it.start.as_ref().is_some_and(|start| start.group.is_some())) {
             return Err(Suspend::NoCredit(fault.message));
         }
         Ok(Ending {

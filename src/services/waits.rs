@@ -58,7 +58,7 @@ pub fn pending_id(mut digest: String) -> String {
 
 impl Waits {
     pub fn new(journal: Arc<Journal>, kv: Arc<dyn KvStore>) -> Self {
-        let posted: BTreeMap<_, _> = journal.progress(|it| {
+        let posted: BTreeMap<_, _> = journal.state(|it| {
             it.pending.values().map(|(_, pending)| (pending.id.clone(), pending.clone())).collect()
         });
         let inherited = posted.keys().cloned().collect();
@@ -86,7 +86,7 @@ impl Waits {
         if kind == PendingKind::Signal {
             id.insert_str(0, &signals::id_prefix(&summary));
         }
-        let stored = self.journal.progress(|it| it.deadlines.get(&id).copied());
+        let stored = self.journal.state(|it| it.deadlines.get(&id).copied());
         let millis = limit.map(|limit| limit.as_millis().try_into().unwrap_or(u64::MAX));
         let now = self.now();
         let due_at = stored.or(millis.map(|millis| now.saturating_add(millis).min(LAST_TIME)));
@@ -97,7 +97,7 @@ impl Waits {
 
     /// Whether a run whose work all waits is to stay, until a timer ends.
     pub fn calls_for_sleep(&self, sleep: Sleep) -> bool {
-        self.journal.progress(|it| {
+        self.journal.state(|it| {
             let mut kinds = it.pending.values().map(|(_, pending)| pending.kind);
             let may_sleep = match sleep {
                 Sleep::Never => false,
@@ -134,7 +134,7 @@ impl Waits {
         }
         self.withdraw_settled_among(&ids).await?;
         // Only a question that has lapsed calls for a look at all of them.
-        let open = self.journal.progress(|it| it.pending.keys().len());
+        let open = self.journal.state(|it| it.pending.keys().len());
         let has_lapsed = self.inner.lock().posted.len() > open;
         if has_lapsed { self.withdraw_settled().await } else { Ok(()) }
     }
@@ -166,7 +166,7 @@ impl Waits {
     }
 
     async fn withdraw_settled_among(&self, ids: &[String]) -> Result<()> {
-        let is_open = |id: &str| self.journal.progress(|it| it.pending.contains_key(id));
+        let is_open = |id: &str| self.journal.state(|it| it.pending.contains_key(id));
         let posted = |id: &String| self.inner.lock().posted.get(id).cloned();
         let settled: Vec<_> = ids.iter().filter(|id| !is_open(id)).filter_map(posted).collect();
         inbox::withdraw_all(&*self.kv, &settled).await?;
@@ -179,8 +179,7 @@ impl Waits {
             // A question about a `once` key lapses with its first asker, so the others ask anew.
             if pending.kind == PendingKind::UnknownOutcome && !inner.is_closed {
                 let askers = inner.askers.remove(&pending.id).unwrap_or_default();
-                let is_open =
-                    |asker: &Scope| self.journal.progress(|it| it.open.contains_key(asker));
+                let is_open = |asker: &Scope| self.journal.state(|it| it.open.contains_key(asker));
                 inner.decided.extend(askers.into_iter().filter(is_open));
                 self.changed.notify_waiters();
             }
@@ -234,7 +233,7 @@ impl Waits {
         // Listed first, so that a decision that comes during the look-up is not missed.
         self.inner.lock().askers.entry(new.id.clone()).or_default().push(scope.clone());
         // A wait keeps the deadline that it was first given, or its lack of one.
-        let asked = self.journal.progress(|it| it.pending.get(&new.id).map(|(_, it)| it.clone()));
+        let asked = self.journal.state(|it| it.pending.get(&new.id).map(|(_, it)| it.clone()));
         // A new one is judged as of its asking, so that a stall cannot keep it out of the journal.
         let asked_at = new.asked_at.unwrap_or_else(|| self.now());
         let found = match &asked {
@@ -252,10 +251,10 @@ impl Waits {
             return Ok(Some(decision));
         }
         // Recorded first, so that nobody can decide on something that a crash would forget.
-        if self.journal.progress(|it| !it.pending.contains_key(&pending.id)) {
+        if self.journal.state(|it| !it.pending.contains_key(&pending.id)) {
             self.journal.append(scope, vec![Record::Asked(Box::new(pending.clone()))]);
         }
-        let recorded = self.journal.progress(|it| it.pending.get(&pending.id).cloned());
+        let recorded = self.journal.state(|it| it.pending.get(&pending.id).cloned());
         let pending = recorded.map_or(pending, |(_, with_inputs)| with_inputs);
         self.journal.sync().await?;
         {
@@ -279,7 +278,7 @@ impl Waits {
         if inner.is_closed {
             return;
         }
-        let asker = self.journal.progress(|it| it.pending.get(id).map(|(asker, _)| asker.clone()));
+        let asker = self.journal.state(|it| it.pending.get(id).map(|(asker, _)| asker.clone()));
         if let Some(asker) = &asker {
             let decided = Record::Decided { id: id.into(), decision: decision.clone() };
             self.journal.append(asker, vec![decided]);
@@ -337,7 +336,7 @@ mod tests {
         let late = approved().await;
         assert!(late.close_unless_decided(DecisionCursor::default()));
         late.collect().await.unwrap();
-        assert!(late.journal.progress(|it| it.pending.contains_key("a")));
+        assert!(late.journal.state(|it| it.pending.contains_key("a")));
         assert_eq!(inbox::due(&*late.kv, 0).await.unwrap().runs.len(), 1);
     }
 }

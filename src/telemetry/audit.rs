@@ -26,7 +26,7 @@ pub fn charged(journal: &Journal, path: &Scope, model: &str, usage: Usage, basis
 /// Logs the requests that a killed process left under way, which resuming the run charges in full.
 /// The journal does not say which model they went to.
 pub fn charged_unsettled(journal: &Journal) {
-    for (path, held) in journal.progress(|it| it.holds.clone()) {
+    for (path, held) in journal.state(|it| it.holds.clone()) {
         log(journal, &path, None, held, Basis::Bound);
     }
 }
@@ -35,7 +35,7 @@ fn log(journal: &Journal, path: &Scope, model: Option<&str>, usage: Usage, basis
     if usage == Usage::default() {
         return;
     }
-    let start = || journal.progress(|it| it.start.clone());
+    let start = || journal.state(|it| it.start.clone());
     tracing::info!(
         target: TARGET,
         run_id = journal.run().as_str(),

@@ -163,6 +163,10 @@ impl Message {
         Self::User(User { text: text.into(), images: Vec::new() })
     }
 
+    pub fn has_reasoning(&self) -> bool {
+        matches!(self, Self::Assistant(assistant) if assistant.reasoning.is_some())
+    }
+
     pub fn assistant(text: impl Into<Text>) -> Self {
         Self::Assistant(Assistant { text: text.into(), ..Assistant::default() })
     }

@@ -204,8 +204,8 @@ impl Actor for RunActor {
         let life = async move {
             let finished = match has_stopped {
                 true => {
-                    let progress = ending.lifecycle.only_notify().boxed().await;
-                    Box::new(Finished { progress, messages: None })
+                    let state = ending.lifecycle.only_notify().boxed().await;
+                    Box::new(Finished { state, messages: None })
                 }
                 false => {
                     let send = |message| drop(actor.cast(message));

@@ -36,7 +36,7 @@ impl ChildSteps {
         let scope = &spec.scope;
         let begin = || {
             let binder = own.of_child(spec);
-            let recorded = run.calls.journal.progress(|it| Some(it.children.get(scope)?.records()));
+            let recorded = run.calls.journal.state(|it| Some(it.children.get(scope)?.records()));
             let (instance, step) = (binder.instance(scope.clone()), spec.step.clone());
             let machine =
                 Machine::of_step(instance, step, binder.attempt, recorded.unwrap_or_default());

@@ -46,12 +46,12 @@ impl RunEnd {
         if let (Status::Failed, Some(output)) = (ending.status, on_failure) {
             ending.output = output;
         }
-        let progress = lifecycle.stop(ending).boxed().await;
-        if let Some(ending) = &progress.ending {
+        let state = lifecycle.stop(ending).boxed().await;
+        if let Some(ending) = &state.ending {
             spans::ended(&Span::current(), ending.status);
-            telemetry::runs::run_stopped(&start.name, ending, progress.worked(), progress.usage);
+            telemetry::runs::run_stopped(&start.name, ending, state.worked(), state.usage);
         }
-        Box::new(Finished { progress, messages })
+        Box::new(Finished { state, messages })
     }
 }
 

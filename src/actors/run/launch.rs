@@ -87,7 +87,7 @@ pub struct RunDeps {
 
 /// A run that has stopped and been released.
 pub struct Finished {
-    pub progress: RunState,
+    pub state: RunState,
     /// The history of a [`Work::Turn`] that reached its end.
     pub messages: Option<Vec<Message>>,
 }

@@ -53,7 +53,7 @@ pub struct View<'a>(pub &'a Calls);
 
 impl StateView for View<'_> {
     fn version(&self) -> u64 {
-        self.0.journal.progress(|it| it.last_seq)
+        self.0.journal.state(|it| it.last_seq)
     }
 
     fn values_at(&self, scope: &Scope, version: u64) -> Arc<dyn LazyMap> {
@@ -65,7 +65,7 @@ impl StateView for View<'_> {
     }
 
     fn has_past_calls(&self) -> bool {
-        self.0.journal.progress(|it| it.revisions.has_calls())
+        self.0.journal.state(|it| it.revisions.has_calls())
     }
 
     fn past_result(

@@ -56,7 +56,7 @@ impl TaskBinder {
             let (journal, state) = (calls.journal.clone(), calls.host.state.clone());
             Arc::new(Copier::new(*source, journal, state, calls.workspace.clone()))
         });
-        let (attempt, started_at) = calls.journal.progress(|it| (it.attempt, it.started_at));
+        let (attempt, started_at) = calls.journal.state(|it| (it.attempt, it.started_at));
         let name = &work.workflow().definition.name;
         let variables = Variables::of_run(calls.journal.run().as_str(), name, &start, started_at);
         Self {

@@ -100,8 +100,7 @@ impl Function {
     }
 
     fn ending_of_step(&self, scope: &Scope, mut answer: Answered) -> Result<Option<Ending>> {
-        let recorded =
-            || self.journal.progress(|it| it.children.get(scope)?.ending(scope).cloned());
+        let recorded = || self.journal.state(|it| it.children.get(scope)?.ending(scope).cloned());
         match answer.refusal {
             Some(refusal) => Err(Error::failed(refusal)),
             None => Ok(answer.failures.pop().map(|(_, ending)| ending).or_else(recorded)),
@@ -117,7 +116,7 @@ impl Function {
             }
             BoundChild::Step { .. } => Vec::new(),
         };
-        Ok(self.journal.progress(|run| {
+        Ok(self.journal.state(|run| {
             let known = run.children.get(scope);
             ChildReport {
                 ending,

@@ -97,7 +97,7 @@ impl Call {
     pub fn idempotency_key(&self, journal: &Journal) -> String {
         let number = match self.id() {
             Some(_) => self.number,
-            None => journal.progress(|it| it.revisions.restarts(&self.scope)),
+            None => journal.state(|it| it.revisions.restarts(&self.scope)),
         };
         journal.key(&self.scope, &format!("{number} idempotency"))
     }

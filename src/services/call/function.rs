@@ -73,8 +73,8 @@ impl Function {
         subagents: Arc<Subagents>,
     ) -> Self {
         subagents.allow_grace();
-        let (log, seq) = journal
-            .progress(|it| (it.observations(&call.scope, call.number).to_vec(), it.last_seq));
+        let (log, seq) =
+            journal.state(|it| (it.observations(&call.scope, call.number).to_vec(), it.last_seq));
         let write_suffix = if log.is_empty() { String::new() } else { format!(" {seq}") };
         let replay = Replay::new(log);
         Self {
@@ -417,7 +417,7 @@ impl FunctionHost for Function {
             return;
         }
         let Call { scope, number, .. } = &*self.call;
-        let positions = self.journal.progress(|it| unused(it.observations(scope, *number), error));
+        let positions = self.journal.state(|it| unused(it.observations(scope, *number), error));
         if !positions.is_empty() && self.state.lock().replay.has_caught_up() {
             self.journal.append(scope, vec![Record::Retracted { call: *number, positions }]);
         }

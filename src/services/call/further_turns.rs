@@ -22,7 +22,7 @@ pub async fn prepare(
 ) -> Result<(), Failure> {
     let scope = spec.scope.clone();
     let id = scope.name();
-    if journal.progress(|it| it.opened.contains_key(&scope)) {
+    if journal.state(|it| it.opened.contains_key(&scope)) {
         return Ok(());
     }
     let found = in_earlier_turns(store, journal.run().clone(), scope.parent(), id).await;

@@ -65,11 +65,11 @@ impl Host for CallHost {
     }
 
     fn last_seq(&self) -> u64 {
-        self.services.journal.progress(|it| it.last_seq)
+        self.services.journal.state(|it| it.last_seq)
     }
 
     fn opened_seq(&self) -> u64 {
-        self.services.journal.progress(|it| it.opened.get(&self.call.scope).copied().unwrap_or(0))
+        self.services.journal.state(|it| it.opened.get(&self.call.scope).copied().unwrap_or(0))
     }
 
     fn last_delegated(&self) -> Option<Instant> {

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     agent::{
-        call::{Admission, Commitment, admission, commitment},
+        call::{CallAdmission, Commitment, admission, commitment},
         clip_result,
     },
     journal::Journal,
@@ -208,7 +208,7 @@ impl Calls {
 
     /// A refusal is journalled as the call's result, and a pass on its own.
     async fn ask_hooks(&self, call: &Call, hooks: &AgentHooks) -> Result<(), Failure> {
-        if self.journal.progress(|it| it.is_allowed(&call.scope, call.number)) {
+        if self.journal.state(|it| it.is_allowed(&call.scope, call.number)) {
             return Ok(());
         }
         let place = self.hook_context(&call.scope, &call.variables);
@@ -234,9 +234,9 @@ impl Calls {
         }
         let attempts = self.recorded_attempts(call).unwrap_or_default();
         Ok(match admission(call.tool.effect(), attempts, call.id().is_some()) {
-            Admission::Run => Lookup::Free(None),
-            Admission::TellModel => Lookup::Answered(outcome_unknown()),
-            Admission::AskPerson => self.once_keys.ask_if_done(call, attempts).await?,
+            CallAdmission::Run => Lookup::Free(None),
+            CallAdmission::TellModel => Lookup::Answered(outcome_unknown()),
+            CallAdmission::AskPerson => self.once_keys.ask_if_done(call, attempts).await?,
         })
     }
 
@@ -395,7 +395,7 @@ impl Calls {
     }
 
     fn recorded_attempts(&self, call: &Call) -> Option<Attempts> {
-        self.journal.progress(|it| it.attempts(&call.scope, call.number))
+        self.journal.state(|it| it.attempts(&call.scope, call.number))
     }
 
     async fn sync(&self, call: &Call) -> Result<(), Suspend> {

@@ -322,7 +322,7 @@ impl Subagents {
             Caller::Step | Caller::ToolStep { .. } | Caller::Unrecorded => 0,
         };
         // Its caller has not acted on its ending, so a later attempt of the run may take it up.
-        let attempt = self.services.delegator.journal.progress(|it| it.attempt);
+        let attempt = self.services.delegator.journal.state(|it| it.attempt);
         // Only an agent has a history.
         let prior = match agent.settings.inherit_history && call.id().is_some() {
             true => PriorHistory::Parent(ParentHistory {

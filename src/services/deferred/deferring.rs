@@ -83,7 +83,7 @@ impl Deferring {
         journal: &Journal,
         scope: &Scope,
     ) -> Result<Option<Collected>, Suspend> {
-        let Some(open) = journal.progress(|it| it.deferrals.current(scope).cloned()) else {
+        let Some(open) = journal.state(|it| it.deferrals.current(scope).cloned()) else {
             return Ok(None);
         };
         if !open.is_paid {

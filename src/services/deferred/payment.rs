@@ -17,7 +17,7 @@ use crate::{
 
 /// Pays for each answer that has come. No actor of the run may be at work.
 pub async fn pay(journal: &Journal, stored: &Stored, outbox: Option<&Outbox>) -> Result<()> {
-    let unpaid = journal.progress(|it| Vec::from_iter(it.deferrals.unpaid().cloned()));
+    let unpaid = journal.state(|it| Vec::from_iter(it.deferrals.unpaid().cloned()));
     for some in unpaid.chunks(PAGE) {
         let costs = Vec::from_iter(some.iter().map(|it| cost(stored, &it.request.id)));
         for (open, usage) in some.iter().zip(try_join_all(costs).await?) {
@@ -45,8 +45,8 @@ pub async fn pay(journal: &Journal, stored: &Stored, outbox: Option<&Outbox>) ->
 
 /// Marks the requests that no conversation waits for, so that they are not sent, or are cancelled.
 pub async fn give_up_unwanted(journal: &Journal, stored: &Stored) -> Result<()> {
-    let ids = journal
-        .progress(|it| Vec::from_iter(it.unwanted_deferrals().map(|it| it.request.id.clone())));
+    let ids =
+        journal.state(|it| Vec::from_iter(it.unwanted_deferrals().map(|it| it.request.id.clone())));
     for some in ids.chunks(PAGE) {
         let marks = some.iter().map(|id| stored.change(id, |request| request.is_unwanted = true));
         try_join_all(Vec::from_iter(marks)).await?;

@@ -57,7 +57,7 @@ impl Notifier {
         perform: impl Fn(Call, Arc<DropGuard>) -> Performing + Send + Sync + 'static,
     ) -> Option<Arc<Self>> {
         // An edit may have removed the rule since.
-        let owes = calls.journal.progress(|it| it.notifications.are_owed());
+        let owes = calls.journal.state(|it| it.notifications.are_owed());
         if calls.replay.is_some() || (workflow.definition.notify.is_empty() && !owes) {
             return None;
         }
@@ -95,7 +95,7 @@ impl Notifier {
     /// The record that goes into the entry which stops the run.
     pub async fn before_stop(&self, ending: &Ending) -> Option<Record> {
         let (Calls { journal, workspace, .. }, due) = (&*self.shared.calls, self.due(ending));
-        let (start, owes) = journal.progress(|it| (it.start.clone(), it.notifications.are_owed()));
+        let (start, owes) = journal.state(|it| (it.start.clone(), it.notifications.are_owed()));
         if let Some(start) = start.filter(|it| it.group.is_none() && (owes || due.is_some())) {
             // Without it a server does not find the run, but a resume still makes what is owed.
             let _ = workspace.kv.put(NOTIFYING, journal.run().as_str(), &start.name).await;
@@ -109,7 +109,7 @@ impl Notifier {
         is_closed.store(true, Ordering::Release);
         changed.notify_one();
         self.finished.cancelled().await;
-        let is_done = calls.journal.progress(|it| {
+        let is_done = calls.journal.state(|it| {
             let is_listed = it.start.as_ref().is_some_and(|start| start.group.is_none());
             is_listed && it.notifications.were_ever_due() && !it.notifications.are_owed()
         });
@@ -125,9 +125,7 @@ impl Notifier {
 
     fn due(&self, ending: &Ending) -> Option<Record> {
         let Shared { calls, workflow, .. } = &*self.shared;
-        calls
-            .journal
-            .progress(|state| due(&workflow.definition, calls.journal.run(), state, ending))
+        calls.journal.state(|state| due(&workflow.definition, calls.journal.run(), state, ending))
     }
 }
 
@@ -138,7 +136,7 @@ impl Shared {
         let cancelled = async {
             control.until_cancelled().await;
             if journal
-                .progress(|it| it.ending.as_ref().is_some_and(|it| it.status == Status::Completed))
+                .state(|it| it.ending.as_ref().is_some_and(|it| it.status == Status::Completed))
             {
                 std::future::pending().await
             }
@@ -162,9 +160,7 @@ impl Shared {
     }
 
     fn first_owed(&self) -> Option<(u32, Notification)> {
-        self.calls
-            .journal
-            .progress(|it| it.notifications.owed().next().map(|(n, it)| (n, it.clone())))
+        self.calls.journal.state(|it| it.notifications.owed().next().map(|(n, it)| (n, it.clone())))
     }
 
     async fn make(
@@ -209,7 +205,7 @@ impl Shared {
         let tool = self.workflow.tool(&notification.tool)?.connect(&self.calls.workspace).await?;
         let arguments = tool.conform((*notification.arguments).clone()).map_err(Error::invalid)?;
         Ok(Call {
-            caller: Caller::ToolStep { state_at: self.calls.journal.progress(|it| it.last_seq) },
+            caller: Caller::ToolStep { state_at: self.calls.journal.state(|it| it.last_seq) },
             scope: scope.clone(),
             number: 0,
             workflow: self.workflow.clone(),

@@ -14,7 +14,7 @@ use super::{
     permit_queue::{PATIENCE, PermitRequest, Priority},
     state::{Permit, Provider},
     target::Target,
-    trial::Trial,
+    trial::LessonTrial,
 };
 use crate::{
     agent::request::{ModelLimits, THINKING_MAX_TOKENS},
@@ -34,7 +34,7 @@ pub struct Candidate {
     pub provider: Arc<Provider>,
     /// Why this request has given up on the model.
     pub gave_up: Option<Fault>,
-    pub trial: Trial,
+    pub trial: LessonTrial,
     /// Its attempts go through its batch API.
     pub is_deferred: bool,
     resolved: Arc<Resolved>,
@@ -59,7 +59,7 @@ impl Candidate {
     pub fn new(model: Model, provider: Arc<Provider>, resolved: Arc<Resolved>) -> Self {
         Self {
             keys: provider.join(&resolved),
-            trial: Trial::new(provider.lessons(&resolved)),
+            trial: LessonTrial::new(provider.lessons(&resolved)),
             remedies: Remedies::new(resolved.config.retries),
             model,
             provider,
@@ -235,7 +235,7 @@ impl Candidate {
                 sizes.thinking = sizes.thinking.max(thinking_in(reply));
             }
             Err(_) => {
-                self.last.had_reasoning = prompt.messages.iter().any(has_reasoning);
+                self.last.had_reasoning = prompt.messages.iter().any(Message::has_reasoning);
                 self.last.retry_after = attempt.retry_after();
             }
         }
@@ -337,8 +337,4 @@ fn thinking_in(reply: &Reply) -> Thinking {
         (_, true) => Thinking::Seen,
         (_, false) => Thinking::Unseen,
     }
-}
-
-fn has_reasoning(message: &Message) -> bool {
-    matches!(message, Message::Assistant(assistant) if assistant.reasoning.is_some())
 }

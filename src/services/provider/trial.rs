@@ -7,7 +7,7 @@ use crate::{
     wire::FaultClass,
 };
 
-pub struct Trial {
+pub struct LessonTrial {
     shared: SharedLessons,
     /// Each with the refusal that suggested it.
     pub trying: Vec<(Lesson, String)>,
@@ -15,7 +15,7 @@ pub struct Trial {
     pub warnings: Vec<String>,
 }
 
-impl Trial {
+impl LessonTrial {
     pub fn new(shared: SharedLessons) -> Self {
         Self { shared, trying: Vec::new(), warnings: Vec::new() }
     }

@@ -75,7 +75,7 @@ impl Copier {
         task: CopyTask,
         workflow: &BoundWorkflow,
     ) -> CopyResult {
-        let copy = || self.journal.progress(|it| it.copied.ending(scope).cloned());
+        let copy = || self.journal.state(|it| it.copied.ending(scope).cloned());
         let message = match copy() {
             Some(ending) => return CopyResult::Done(ending),
             None => self.message(&task).await,
@@ -141,7 +141,7 @@ impl Copier {
         workflow: &BoundWorkflow,
     ) -> Result<Scope, String> {
         let SourceRun { id, steps, places, .. } = &self.source;
-        let is_copied = |place: &Scope| self.journal.progress(|it| it.copied.has_source(place));
+        let is_copied = |place: &Scope| self.journal.state(|it| it.copied.has_source(place));
         let equal = places.get(&task.fingerprint).map_or(&[][..], Vec::as_slice);
         let mut left = equal;
         if equal.len() > 1 {
@@ -208,7 +208,7 @@ impl Copier {
         for (step, like) in &inner.waiting {
             let is_open = self
                 .journal
-                .progress(|it| !it.copied.has_source(like) && it.copied.ending(step).is_none());
+                .state(|it| !it.copied.has_source(like) && it.copied.ending(step).is_none());
             if is_open && Arc::ptr_eq(&self.state.of(step), &state) {
                 by_like.entry(like.clone()).or_insert_with(|| step.clone());
             }

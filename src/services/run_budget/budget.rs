@@ -68,10 +68,10 @@ impl RunBudget {
         spender: Arc<Spender>,
         control: Control,
     ) -> Self {
-        let (limits, items, usage) = journal.progress(|it| (it.limits, it.items, it.usage));
+        let (limits, items, usage) = journal.state(|it| (it.limits, it.items, it.usage));
         let (mut ledger, mut has_deferred) =
             (Ledger::new(Amount::cap(&limits, items), usage.into()), false);
-        journal.progress(|it| {
+        journal.state(|it| {
             for OpenDeferral { scope, request, .. } in it.deferrals.unpaid() {
                 let held = Amount { iterations: 1, ..request.held.into() };
                 ledger.hold_deferred(&request.account(scope), held);
@@ -151,7 +151,7 @@ impl RunBudget {
 
     /// Grows the default cap on iterations by the `for_each` items that have been journalled.
     pub fn count_items(&self) {
-        let cap = Amount::cap(&self.limits, self.journal.progress(|it| it.items));
+        let cap = Amount::cap(&self.limits, self.journal.state(|it| it.items));
         self.change(|ledger| ledger.raise_cap(cap));
     }
 

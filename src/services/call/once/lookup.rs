@@ -56,7 +56,7 @@ impl OnceKeys {
     }
 
     pub fn of<'a>(&'a self, call: &'a Call, key: String) -> Once<'a> {
-        let started_at = self.journal.progress(|it| it.started_at);
+        let started_at = self.journal.state(|it| it.started_at);
         let age = self.journal.system().now().saturating_sub(started_at);
         let may_be_forgotten =
             self.attempts(call).is_in_doubt && lifetime_ms(call).is_some_and(|it| it <= age);
@@ -89,7 +89,7 @@ impl OnceKeys {
     }
 
     fn attempts(&self, call: &Call) -> Attempts {
-        self.journal.progress(|it| it.attempts(&call.scope, call.number)).unwrap_or_default()
+        self.journal.state(|it| it.attempts(&call.scope, call.number)).unwrap_or_default()
     }
 }
 
