@@ -48,6 +48,8 @@ use crate::{
 
 /// How long tasks that block a thread may delay the exit.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
+/// Even with replies that take only 100 ms, these use a fifth of a core.
+const ROWS_FOR_A_THREAD: usize = 64;
 
 /// Runs teams of agents that survive crashes, run each side effect at most once, and keep to one
 /// budget.
@@ -144,7 +146,7 @@ pub fn main() -> ExitCode {
         Ok(logging) => logging,
         Err(error) => return Exit::report(&error).into(),
     };
-    let exit = match prepare(&cli.command).and_then(|()| tokio::runtime::Runtime::new()) {
+    let exit = match prepare(&cli.command).and_then(|()| runtime_for(&cli.command)) {
         Ok(tokio) => {
             let exit = tokio.block_on(dispatch(cli.command));
             tokio.shutdown_timeout(SHUTDOWN_TIMEOUT);
@@ -180,6 +182,19 @@ fn prepare(command: &Command) -> std::io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// Threads with too little to do wake each other and steal tasks, which costs a fifth more CPU.
+fn runtime_for(command: &Command) -> std::io::Result<tokio::runtime::Runtime> {
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    if let Command::Batch(args) = command
+        && let Some(rows) = args.live_rows_at_once()
+        && std::env::var_os("TOKIO_WORKER_THREADS").is_none()
+    {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        builder.worker_threads(rows.div_ceil(ROWS_FOR_A_THREAD).min(cores));
+    }
+    builder.enable_all().build()
 }
 
 async fn dispatch(command: Command) -> Result<Exit> {

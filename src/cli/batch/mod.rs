@@ -176,6 +176,15 @@ fn conclude(
 }
 
 impl BatchArgs {
+    /// `None` if the batch's own work, and not a model's replies, sets its pace.
+    pub fn live_rows_at_once(&self) -> Option<usize> {
+        #[cfg(feature = "nats")]
+        if self.fleet.is_given() {
+            return None;
+        }
+        (!self.deferred).then(|| self.concurrency.unwrap_or(DEFAULT_CONCURRENCY))
+    }
+
     fn batch(&self) -> Result<Batch> {
         let batch = Batch::new(Workflow::load(&self.file)?, &self.rows, &self.out);
         Ok(Batch {
