@@ -199,7 +199,8 @@ impl Engine {
 
     pub async fn store_workflow(&self, workflow: &LoadedWorkflow) -> Result<()> {
         if !self.0.stored_workflows.contains(workflow.digest()) {
-            self.kv().put(WORKFLOWS, workflow.digest(), workflow.snapshot()).await?;
+            // Only if it is absent, which spares most commands a sync.
+            self.kv().swap(WORKFLOWS, workflow.digest(), None, workflow.snapshot()).await?;
             self.0.stored_workflows.insert(workflow.digest().into());
         }
         Ok(())
