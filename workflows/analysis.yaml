@@ -27,10 +27,12 @@ agents:
   # A starting point for data analysis: many turns, and summaries as it goes.
   analyst:
     instructions: |
-      You do one task of an analysis. Take every figure from a tool.
-      The state key `findings` holds what earlier tasks found. Read it, and add what you find.
+      You do one task of an analysis. First call total_sales for each figure that you need.
+      Then read the state key `findings`, which holds what earlier tasks found, and add one line
+      to it. Then answer in one sentence.
     tools: [total_sales, calculator, state_get, state_put]
     max_iterations: 20
+    require_tool: true
     context: {strategy: summary, window: 8}
 
 steps:
@@ -45,7 +47,7 @@ steps:
     for_each: steps.plan.output.tasks
     concurrency: 1
     agent: analyst
-    prompt: "Task {{ index + 1 }} of {{ steps.plan.output.tasks | length }}: {{ item }}"
+    prompt: "The question is: {{ inputs.question }}\nTask {{ index + 1 }} of {{ steps.plan.output.tasks | length }}: {{ item }}"
 
   report:
     prompt: |

@@ -15,13 +15,13 @@ budget: {iterations: 60}
 
 agents:
   planner:
-    instructions: Plan the smallest change that does the task. Read the code first.
+    instructions: Plan the smallest change that does the task. First read each whole file.
     tools: [read_file]
   reviewer:
-    instructions: Read one file, and say in two sentences what the plan could break in it.
+    instructions: Read one file with read_file, and then say in two sentences what the plan could break in it.
     tools: [read_file]
   writer:
-    instructions: Edit the code. Read a file before you patch it.
+    instructions: Edit the code. First call read_file, and then patch. Do not describe a call.
     tools: [read_file, patch]
     require_tool: true
 

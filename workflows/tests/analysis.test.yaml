@@ -28,8 +28,11 @@ scenarios:
   a write without a read changes nothing:
     replies:
       planner: {say: {tasks: [Guess.]}}
-      analyst: [call: {tool: state_put, args: {key: findings, value: a guess}}, I could not write.]
+      analyst:
+        - call: [{tool: total_sales, args: {name: tea}}, {tool: state_put, args: {key: findings, value: a guess}}]
+        - I could not write.
       report: Nothing was found.
+    tools: {total_sales: 420 units}
     expect:
       state: {findings: ""}
 
