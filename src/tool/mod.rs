@@ -54,6 +54,8 @@ pub use registry::{StepTool, ToolFactory, ToolRegistry, ToolsetRequest, check};
 pub use report::Report;
 pub use step_command::step_command;
 pub use toolset::Toolset;
+#[cfg(all(any(test, fuzzing), feature = "batch"))]
+pub use {document::page_text, process::as_shown};
 
 use crate::{
     types::{CallResult, Effect, ToolSpec},
