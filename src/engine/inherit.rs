@@ -1,9 +1,12 @@
-//! What a batch row's new run takes over from the run that it replaces.
+//! What a batch row's new run takes over from the runs that it replaces.
 //!
-//! Invariant: the new run begins no step until every unsafe call of the old run's unfinished steps
-//! has a known outcome, and its own journal keeps those outcomes.
+//! Invariant: the new run begins no step until every unsafe call that it cannot copy has a known
+//! outcome, and its own journal keeps those outcomes.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use super::{
     revise::{Doubt, UnsafeCall, unsafe_calls},
@@ -14,8 +17,17 @@ use crate::{
     flow::Surveyed,
     journal::{RunState, SharedState},
     services::reuse::survey_of,
-    types::{Entry, Record, Result, RunId, Scope, Start, Status},
+    types::{CopyState, Entry, PastCall, Record, Result, RunId, Scope, Start, Status},
+    workflow::BuiltIn,
 };
+
+/// An earlier run of the row.
+struct OldRun {
+    entries: Vec<Entry>,
+    state: RunState,
+    steps: Vec<Surveyed>,
+    statuses: HashMap<Scope, Option<Status>>,
+}
 
 impl Engine {
     /// The unsafe calls that a run must record before its first step. `own` are its entries so far.
@@ -25,16 +37,25 @@ impl Engine {
         own: &[Entry],
         now: &LoadedWorkflow,
     ) -> Result<Vec<UnsafeCall>> {
-        let Some(old) = replaced_run(start).filter(|_| !has_begun_a_step(own)) else {
+        if has_begun_a_step(own) {
             return Ok(Vec::new());
-        };
-        let entries = self.store().read(old, 0, None).await?;
-        let state = RunState::of(&entries);
-        let Some(began) = state.start.as_deref() else { return Ok(Vec::new()) };
-        let file = self.workflow_of(began, now).await?;
-        let values = Arc::new(SharedState::replay(&entries));
-        let steps = survey_of((old, began), file.definition(), &entries, &values);
-        Ok(calls_of_unfinished_steps(&entries, &state, &steps))
+        }
+        let Some(old) = self.old_run(Some(start), now).await? else { return Ok(Vec::new()) };
+        let mut calls = old.calls_of_unfinished_steps();
+        // Only `old` is copied from, and it may have stopped short of what an older run completed.
+        let mut known: HashSet<_> = calls.iter().map(|it| it.past.made_by.clone()).collect();
+        let mut newer = old.state.start.clone();
+        while let Some(older) = self.old_run(newer.as_deref(), now).await? {
+            let lacking =
+                older.calls(|caller| older.has_completed(caller) && !old.has_completed(caller));
+            calls.extend(
+                lacking
+                    .into_iter()
+                    .filter(|it| it.doubt.is_none() && known.insert(it.past.made_by.clone())),
+            );
+            newer = older.state.start;
+        }
+        Ok(calls)
     }
 
     /// The run that `id` replaced, if `id` began no step. What the row has done is then still there.
@@ -44,9 +65,63 @@ impl Engine {
         let has_begun = has_begun_a_step(&self.store().read(id, 0, None).await?);
         Ok((!has_begun && self.start_of(older).await?.is_some()).then(|| older.clone()))
     }
+
+    /// The run that the one with this start replaced, if the store still has it.
+    async fn old_run(&self, newer: Option<&Start>, now: &LoadedWorkflow) -> Result<Option<OldRun>> {
+        let Some(id) = newer.and_then(replaced_run) else { return Ok(None) };
+        let entries = self.store().read(id, 0, None).await?;
+        let state = RunState::of(&entries);
+        let Some(start) = state.start.as_deref() else { return Ok(None) };
+        let file = self.workflow_of(start, now).await?;
+        let values = Arc::new(SharedState::replay(&entries));
+        let steps = survey_of((id, start), file.definition(), &entries, &values);
+        let statuses = steps
+            .iter()
+            .map(|step| (step.scope.clone(), step.ending.as_ref().map(|ending| ending.status)))
+            .collect();
+        Ok(Some(OldRun { entries, state, steps, statuses }))
+    }
 }
 
-/// A row reuses a run of its own batch only to take that run's place.
+impl OldRun {
+    /// With those that the run had itself inherited. A completed item or round is copied, so its
+    /// calls must not answer those of another.
+    fn calls_of_unfinished_steps(&self) -> Vec<UnsafeCall> {
+        let inherited = self.state.revisions.calls();
+        let inherited = inherited
+            .filter(|(_, answered)| !answered.is_some_and(|caller| self.has_completed(caller)))
+            .map(|(past, _)| UnsafeCall { past: past.clone(), doubt: None });
+        let own = self.calls(|caller| !self.has_completed(caller)).into_iter();
+        let own = own.filter(|it| it.doubt.is_some() || !self.ran_in_an_unmerged_copy(&it.past));
+        // The old run's steps are no places in the new one.
+        let own = own.map(|UnsafeCall { past, doubt }| UnsafeCall {
+            past,
+            doubt: doubt.map(|doubt| Doubt { asker: Scope::default(), ..doubt }),
+        });
+        inherited.chain(own).collect()
+    }
+
+    /// Each is tied to its outermost step, since an edit may move an item to another position.
+    fn calls(&self, is_wanted: impl Fn(&Scope) -> bool) -> Vec<UnsafeCall> {
+        unsafe_calls(&self.entries, &self.state, &self.steps, |caller| {
+            let outermost = caller.ancestors().filter(|it| self.statuses.contains_key(it)).last();
+            outermost.filter(|_| is_wanted(caller))
+        })
+    }
+
+    fn has_completed(&self, caller: &Scope) -> bool {
+        caller.ancestors().find_map(|it| self.statuses.get(&it).copied())
+            == Some(Some(Status::Completed))
+    }
+
+    /// The new run has a copy of its own, which lacks what the command did.
+    fn ran_in_an_unmerged_copy(&self, call: &PastCall) -> bool {
+        let is_open = |scope: Scope| self.state.copies.get(&scope) == Some(&CopyState::Open);
+        call.tool == BuiltIn::Terminal.name() && call.made_by.0.ancestors().any(is_open)
+    }
+}
+
+/// The run of its own batch that a row reuses: the one whose place it takes, or a duplicate's original.
 pub(super) fn replaced_run(start: &Start) -> Option<&RunId> {
     let (batch, reuse) = start.group.as_deref().zip(start.reuses.as_deref())?;
     let (reused_batch, _) = reuse.run.as_str().split_once('-')?;
@@ -56,38 +131,4 @@ pub(super) fn replaced_run(start: &Start) -> Option<&RunId> {
 fn has_begun_a_step(entries: &[Entry]) -> bool {
     let mut records = entries.iter().flat_map(|entry| &entry.records);
     records.any(|record| matches!(record, Record::StepStarted { .. } | Record::StepEnded(_)))
-}
-
-/// With those that the run had itself inherited. A completed item or round is copied, so its calls
-/// must not answer those of another.
-fn calls_of_unfinished_steps(
-    entries: &[Entry],
-    state: &RunState,
-    steps: &[Surveyed],
-) -> Vec<UnsafeCall> {
-    let statuses: HashMap<Scope, Option<Status>> = steps
-        .iter()
-        .map(|step| (step.scope.clone(), step.ending.as_ref().map(|ending| ending.status)))
-        .collect();
-    let is_completed = |caller: &Scope| {
-        caller.ancestors().find_map(|it| statuses.get(&it).copied())
-            == Some(Some(Status::Completed))
-    };
-    // The outermost, since an edit may move an item to another position.
-    let own = unsafe_calls(entries, state, steps, |caller| {
-        let outermost = caller.ancestors().filter(|it| statuses.contains_key(it)).last();
-        outermost.filter(|_| !is_completed(caller))
-    });
-    let mut calls = Vec::new();
-    for (past, answered) in state.revisions.calls() {
-        if !answered.is_some_and(is_completed) {
-            calls.push(UnsafeCall { past: past.clone(), doubt: None });
-        }
-    }
-    for UnsafeCall { past, doubt } in own {
-        // The old run's steps are no places in the new one.
-        let doubt = doubt.map(|doubt| Doubt { asker: Scope::default(), ..doubt });
-        calls.push(UnsafeCall { past, doubt });
-    }
-    calls
 }

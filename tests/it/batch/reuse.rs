@@ -172,6 +172,46 @@ fn a_call_that_an_unfinished_step_had_made_is_not_made_again_after_any_edits() {
 }
 
 #[test]
+fn a_step_that_an_edited_run_never_reached_keeps_the_effect_that_it_had_before() {
+    let mut rig = Rig::new(1, echo);
+    let steps = |quote: &str, end: &str| {
+        json!({
+            "quote": {"run": quote},
+            "pay": {"run": ["sh", "-c", "echo $0 >> log", "{{ steps.quote.output }}"]},
+            "end": {"run": ["sh", "-c", end, "{{ steps.pay.output }}"]},
+        })
+    };
+    // The second copies `pay`, and the next two fail before it.
+    for (quote, end, code) in [
+        ("echo 7", "exit 1", 5),
+        ("echo 7", "exit 2", 5),
+        ("exit 1", "true", 5),
+        ("exit 2", "true", 5),
+        ("echo 7", "true", 0),
+    ] {
+        rig.flow["steps"] = steps(quote, end);
+        rig.batch(&["--accept-changes"]).exits(code);
+    }
+    assert_eq!(rig.project.lines("log"), ["7"]);
+}
+
+#[test]
+fn an_isolated_agents_command_runs_again_in_its_new_copy() {
+    let mut rig = Rig::new(1, |request| match request.turn() {
+        0 => Answer::call("terminal", json!({"command": "echo made > result"})),
+        _ if request.task() == "2" => echo(request),
+        _ => Answer::failure(400, "not yet"),
+    });
+    rig.flow["agents"]["clerk"] = json!({"tools": ["terminal"], "isolate": true});
+    rig.flow["tools"]["terminal"] = json!({"approve_if": false});
+    for (task, code) in [("1", 5), ("2", 0)] {
+        rig.flow["steps"]["only"]["prompt"] = json!(task);
+        rig.batch(&["--accept-changes"]).exits(code);
+    }
+    assert_eq!(rig.project.lines("result"), ["made"]);
+}
+
+#[test]
 fn the_call_of_a_copied_round_does_not_stand_for_that_of_the_next() {
     let mut rig = Rig::new(1, echo);
     let run = "if [ -e log ] && [ ! -e mended ]; then exit 1; fi; echo sent >> log";
