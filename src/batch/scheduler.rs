@@ -230,6 +230,8 @@ impl<'a> Scheduler<'a> {
     }
 
     fn launch(&mut self, mut entry: Entry, slot: Slot) -> Result<()> {
+        // A woken row may have come up in its turn as a new one.
+        self.woken.remove(&entry.number);
         let BatchRun { plan, record, runtime, runner, .. } = &*self.batch_run;
         let assigned = plan.assign(&entry, record);
         let state = match (&assigned, &entry.state) {
