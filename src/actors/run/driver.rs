@@ -80,6 +80,8 @@ impl Driver {
         for _ in 0..COMMANDS_AT_A_TIME {
             let Some(command) = self.machine.next(&View(&run.calls)) else { return Ok(true) };
             self.carry_out(run, command).await?;
+            // Timers, signals and other runs may have no other thread.
+            tokio::task::consume_budget().await;
         }
         Ok(false)
     }
