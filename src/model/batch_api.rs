@@ -94,7 +94,7 @@ impl BatchError {
     }
 
     /// Whether the same call may well work later.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         matches!(self.class(), FaultClass::Transient | FaultClass::Throttled)
     }
 

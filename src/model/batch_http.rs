@@ -112,7 +112,9 @@ impl BatchApi for HttpBatchApi {
             let mut request = self.request(Method::POST, &["batches"])?;
             match upload {
                 Upload::Spooled(file, bytes) => request = with_file(request, file, bytes),
-                Upload::Stored(file) => *request.body_mut() = Some(mode.order(&file, tag).into()),
+                Upload::Stored(file) => {
+                    *request.body_mut() = Some(mode.create_body(&file, tag).into())
+                }
             }
             self.created(request).await
         }

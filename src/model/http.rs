@@ -25,7 +25,7 @@ const LINGER: Duration = Duration::from_millis(200);
 const PAUSED: &str = "it paused in the work of its own tools (`pause_turn`), which cannot be taken \
                       up again; give those tools in `extra_body` a lower `max_uses`";
 
-pub struct Exchange<'a> {
+pub struct HttpAttempt<'a> {
     pub endpoint: &'a Endpoint,
     pub key: Option<&'a Key>,
     pub dialect: Dialect,
@@ -39,7 +39,7 @@ pub struct Exchange<'a> {
     pub recording: Option<Box<Recording>>,
 }
 
-impl Exchange<'_> {
+impl HttpAttempt<'_> {
     pub async fn run(&mut self, prompt: Prompt<'_>, on_delta: OnDelta<'_>) -> Result<Reply, Fault> {
         let client = client().map_err(|error| Fault::new(FaultClass::Rejected, error))?;
         let encoded = self.endpoint.encode(prompt, self.dialect);

@@ -14,7 +14,7 @@ use super::{
     Backend, OnDelta,
     endpoint::Endpoint,
     handle::{Classifier, Description},
-    http::Exchange,
+    http::HttpAttempt,
     inspect::Inspector,
     keys::{Credentials, Key},
     lessons::{Lesson, Lessons},
@@ -185,7 +185,7 @@ impl Resolved {
                 return (Attempt { result, quota: None, lesson: None }, None);
             }
         };
-        let mut exchange = Exchange {
+        let mut exchange = HttpAttempt {
             endpoint,
             key,
             dialect,
@@ -198,7 +198,7 @@ impl Resolved {
         let limit = self.config.timeout.unwrap_or(DEFAULT_TIMEOUT);
         let result = timeout(limit, pin!(exchange.run(prompt, on_delta))).await;
         let result = result.unwrap_or_else(|_| timed_out(limit));
-        let Exchange { mut quota, error, recording, .. } = exchange;
+        let HttpAttempt { mut quota, error, recording, .. } = exchange;
         let shown = recording.map(|it| it.show(&self.inspectors, |text| self.scrub(text, key)));
         if let Some(Err(fault)) = shown {
             let may_have_cost = result.as_ref().err().is_none_or(Fault::may_have_cost);

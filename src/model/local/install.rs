@@ -26,20 +26,20 @@ const OTHER_MODELS: &str = "To use another model, name it with --model or PETASO
 /// The path of the model's GGUF file, which is made first if need be.
 pub async fn ensure(model: &'static Published, on_delta: OnDelta<'_>) -> Result<PathBuf, Fault> {
     let file = file_of(model)?;
-    let tool_factory = file.with_extension("partial");
+    let staging = file.with_extension("partial");
     if !file.exists() {
-        let lock = lock(model, &tool_factory, on_delta).await;
+        let lock = lock(model, &staging, on_delta).await;
         // The process that had the lock may have finished the job.
         if !file.exists() {
             let lock = lock.map_err(|cause| {
-                unavailable(format!("cannot write in {}: {cause}", tool_factory.display()))
+                unavailable(format!("cannot write in {}: {cause}", staging.display()))
             })?;
-            fetch(model, &tool_factory, on_delta).await?;
-            quantise(model, lock, &tool_factory, &file, on_delta).await?;
+            fetch(model, &staging, on_delta).await?;
+            quantise(model, lock, &staging, &file, on_delta).await?;
         }
     }
     // Best effort: a leftover staging directory only takes up space until the next start.
-    let _ = tokio::fs::remove_dir_all(&tool_factory).await;
+    let _ = tokio::fs::remove_dir_all(&staging).await;
     Ok(file)
 }
 
@@ -52,9 +52,9 @@ pub fn file_of(model: &Published) -> Result<PathBuf, Fault> {
 }
 
 /// The lock ends with its process, however that ends.
-async fn lock(model: &Published, tool_factory: &Path, on_delta: OnDelta<'_>) -> io::Result<File> {
-    fs::create_dir_all(tool_factory)?;
-    let lock = File::create(tool_factory.join("lock"))?;
+async fn lock(model: &Published, staging: &Path, on_delta: OnDelta<'_>) -> io::Result<File> {
+    fs::create_dir_all(staging)?;
+    let lock = File::create(staging.join("lock"))?;
     let what = format!("Waiting for another process that installs {}", describe(model));
     loop {
         match lock.try_lock() {
@@ -62,13 +62,13 @@ async fn lock(model: &Published, tool_factory: &Path, on_delta: OnDelta<'_>) -> 
             Err(TryLockError::Error(cause)) => return Err(cause),
             Err(TryLockError::WouldBlock) => {}
         }
-        let done = fs::metadata(tool_factory.join(model.weights.name)).map_or(0, |file| file.len());
+        let done = fs::metadata(staging.join(model.weights.name)).map_or(0, |file| file.len());
         on_delta(Delta::Preparing { what: &what, done, total: model.weights.bytes });
         tokio::time::sleep(LOCK_POLL).await;
     }
 }
 
-async fn fetch(model: &Published, tool_factory: &Path, on_delta: OnDelta<'_>) -> Result<(), Fault> {
+async fn fetch(model: &Published, staging: &Path, on_delta: OnDelta<'_>) -> Result<(), Fault> {
     let hub = std::env::var("HF_ENDPOINT").ok().filter(|hub| !hub.is_empty());
     let hub = hub.as_deref().unwrap_or(HUB).trim_end_matches('/');
     let what = format!("Downloading {}", describe(model));
@@ -78,7 +78,7 @@ async fn fetch(model: &Published, tool_factory: &Path, on_delta: OnDelta<'_>) ->
         let url = format!("{hub}/{}/resolve/{}/{}", model.repository, model.revision, asset.name);
         let progress =
             |done| on_delta(Delta::Preparing { what: &what, done: before + done, total });
-        download::fetch(&url, asset, &tool_factory.join(asset.name), &progress).await.map_err(
+        download::fetch(&url, asset, &staging.join(asset.name), &progress).await.map_err(
             |cause| {
                 unavailable(format!(
                     "cannot download {} of {}: {cause}. \
@@ -95,16 +95,16 @@ async fn fetch(model: &Published, tool_factory: &Path, on_delta: OnDelta<'_>) ->
 async fn quantise(
     model: &'static Published,
     lock: File,
-    tool_factory: &Path,
+    staging: &Path,
     file: &Path,
     on_delta: OnDelta<'_>,
 ) -> Result<(), Fault> {
-    let (tool_factory, file) = (tool_factory.to_owned(), file.to_owned());
+    let (staging, file) = (staging.to_owned(), file.to_owned());
     worker::run(on_delta, move |sink| {
         // The thread can outlive the future, so it is the thread that holds the lock.
         let _lock = lock;
-        let partial = tool_factory.join("draft.gguf");
-        convert::to_gguf(model, &tool_factory, &partial, sink)
+        let partial = staging.join("draft.gguf");
+        convert::to_gguf(model, &staging, &partial, sink)
             .and_then(|()| Ok(fs::rename(&partial, &file)?))
             .map_err(|cause| unavailable(format!("cannot make {}: {cause}", file.display())))
     })

@@ -21,7 +21,7 @@ pub async fn run<T: Send + 'static>(
     while let Some(report) = inbox.recv().await {
         on_delta(match &report {
             Report::Text(text) => Delta::Text(text),
-            Report::OnProgress { what, done, total } => {
+            Report::Progress { what, done, total } => {
                 Delta::Preparing { what, done: *done, total: *total }
             }
         });
@@ -36,7 +36,7 @@ pub struct ProgressSink {
 
 enum Report {
     Text(String),
-    OnProgress { what: String, done: u64, total: u64 },
+    Progress { what: String, done: u64, total: u64 },
 }
 
 impl ProgressSink {
@@ -53,7 +53,7 @@ impl ProgressSink {
     }
 
     pub fn progress(&self, what: &str, done: u64, total: u64) {
-        self.report(Report::OnProgress { what: what.into(), done, total });
+        self.report(Report::Progress { what: what.into(), done, total });
     }
 
     fn report(&self, report: Report) {

@@ -189,7 +189,7 @@ impl Submitter {
         it.failures += 1;
         let is_patient = self.patience == Patience::Ends && it.is_with_provider();
         let most = if is_patient { MANY_FAILURES } else { FEW_FAILURES };
-        if matches!(error, BatchError::Local(_)) || !error.is_passing() || it.failures >= most {
+        if matches!(error, BatchError::Local(_)) || !error.is_transient() || it.failures >= most {
             let error = it.stopped_by(error);
             return match it.part().cloned() {
                 Some(part) if self.abandons && error.kind() != ErrorKind::Storage => {
@@ -237,7 +237,7 @@ impl Submitter {
             }
             // Each request then meets the remedy that a live one would, such as its fallback.
             Err(ref error @ BatchError::Response(ref response))
-                if !error.is_passing() && !it.is_with_provider() =>
+                if !error.is_transient() && !it.is_with_provider() =>
             {
                 let refusal =
                     Answer::Error { status: response.status(), body: response.body().into() };

@@ -46,7 +46,7 @@ impl Reader {
             Some(started) => started,
             none => {
                 let ((queue, reads), path) = (mpsc::channel(), self.path.clone());
-                let builder = std::thread::Builder::new().name("petasos-reader".into());
+                let builder = std::thread::Builder::new().name("petasos-queries".into());
                 let started = builder.spawn(move || serve(&path, &reads));
                 none.insert((queue, started.map_err(Error::storage)?))
             }

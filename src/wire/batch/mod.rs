@@ -137,14 +137,14 @@ impl BatchMode {
     }
 
     /// The body that makes a batch of a file at OpenAI.
-    pub fn order(self, file: &str, tag: &str) -> String {
-        let order = json!({
+    pub fn create_body(self, file: &str, tag: &str) -> String {
+        let body = json!({
             "input_file_id": file,
             "endpoint": self.endpoint(),
             "completion_window": "24h",
             "metadata": {openai::TAG: tag},
         });
-        order.to_string()
+        body.to_string()
     }
 
     pub fn read_batch(self, body: &[u8]) -> serde_json::Result<Remote> {
