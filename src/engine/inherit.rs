@@ -9,6 +9,7 @@ use std::{
 };
 
 use super::{
+    reuse::{has_begun_a_step, replaced_run},
     revise::{Doubt, UnsafeCall, unsafe_calls},
     shared::Engine,
     workflow::LoadedWorkflow,
@@ -17,7 +18,7 @@ use crate::{
     flow::Surveyed,
     journal::{RunState, SharedState},
     services::reuse::survey_of,
-    types::{CopyState, Entry, PastCall, Record, Result, RunId, Scope, Start, Status},
+    types::{CopyState, Entry, PastCall, Result, Scope, Start, Status},
     workflow::BuiltIn,
 };
 
@@ -56,14 +57,6 @@ impl Engine {
             newer = older.state.start;
         }
         Ok(calls)
-    }
-
-    /// The run that `id` replaced, if `id` began no step. What the row has done is then still there.
-    pub(super) async fn run_behind(&self, id: &RunId) -> Result<Option<RunId>> {
-        let start = self.start_of(id).await?;
-        let Some(older) = start.as_deref().and_then(replaced_run) else { return Ok(None) };
-        let has_begun = has_begun_a_step(&self.store().read(id, 0, None).await?);
-        Ok((!has_begun && self.start_of(older).await?.is_some()).then(|| older.clone()))
     }
 
     /// The run that the one with this start replaced, if the store still has it.
@@ -119,16 +112,4 @@ impl OldRun {
         let is_open = |scope: Scope| self.state.copies.get(&scope) == Some(&CopyState::Open);
         call.tool == BuiltIn::Terminal.name() && call.made_by.0.ancestors().any(is_open)
     }
-}
-
-/// The run of its own batch that a row reuses: the one whose place it takes, or a duplicate's original.
-pub(super) fn replaced_run(start: &Start) -> Option<&RunId> {
-    let (batch, reuse) = start.group.as_deref().zip(start.reuses.as_deref())?;
-    let (reused_batch, _) = reuse.run.as_str().split_once('-')?;
-    (reused_batch == batch).then_some(&reuse.run)
-}
-
-fn has_begun_a_step(entries: &[Entry]) -> bool {
-    let mut records = entries.iter().flat_map(|entry| &entry.records);
-    records.any(|record| matches!(record, Record::StepStarted { .. } | Record::StepEnded(_)))
 }

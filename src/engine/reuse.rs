@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{inherit::replaced_run, request::RunRequest, shared::Engine, workflow::LoadedWorkflow};
+use super::{request::RunRequest, shared::Engine, workflow::LoadedWorkflow};
 use crate::{
     journal::{RunFilter, RunState, list_runs},
     services::reuse::SourceRun,
     store::{KvStore, Namespace},
-    types::{Error, ErrorKind, Origin, Record, Result, Reuse, RunId, Scope, Start, digest},
+    types::{Entry, Error, ErrorKind, Origin, Record, Result, Reuse, RunId, Scope, Start, digest},
     workflow::{Definition, suggest::advice},
 };
 
@@ -179,7 +179,15 @@ impl Engine {
         }
     }
 
-    pub(super) async fn start_of(&self, run: &RunId) -> Result<Option<Arc<Start>>> {
+    /// The run that `id` replaced, if `id` began no step. What the row has done is then still there.
+    async fn run_behind(&self, id: &RunId) -> Result<Option<RunId>> {
+        let start = self.start_of(id).await?;
+        let Some(older) = start.as_deref().and_then(replaced_run) else { return Ok(None) };
+        let has_begun = has_begun_a_step(&self.store().read(id, 0, None).await?);
+        Ok((!has_begun && self.start_of(older).await?.is_some()).then(|| older.clone()))
+    }
+
+    async fn start_of(&self, run: &RunId) -> Result<Option<Arc<Start>>> {
         Ok(RunState::of(&self.store().read(run, 0, Some(&Scope::default())).await?).start)
     }
 }
@@ -206,4 +214,16 @@ fn check_step(file: &Definition, step: &str) -> Result<()> {
 
 fn prefix(run: &RunId) -> String {
     format!("{}/", digest([run.as_str()]))
+}
+
+/// The run of its own batch that a row reuses: the one whose place it takes, or a duplicate's original.
+pub(super) fn replaced_run(start: &Start) -> Option<&RunId> {
+    let (batch, reuse) = start.group.as_deref().zip(start.reuses.as_deref())?;
+    let (reused_batch, _) = reuse.run.as_str().split_once('-')?;
+    (reused_batch == batch).then_some(&reuse.run)
+}
+
+pub(super) fn has_begun_a_step(entries: &[Entry]) -> bool {
+    let mut records = entries.iter().flat_map(|entry| &entry.records);
+    records.any(|record| matches!(record, Record::StepStarted { .. } | Record::StepEnded(_)))
 }
