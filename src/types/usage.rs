@@ -92,6 +92,11 @@ impl Usage {
         self.cost.map(Money::dollars)
     }
 
+    /// The part of [`Self::cost_usd`] that is an upper bound, since no provider reported a count.
+    pub fn estimated_cost_usd(&self) -> f64 {
+        self.estimated_cost.dollars()
+    }
+
     pub(crate) fn cost(&self) -> Option<Money> {
         self.cost
     }

@@ -48,6 +48,18 @@ async fn it_is_told_all_that_a_provider_is_and_is_charged_at_its_price() {
         &json!(["a", ["A tool.", {"type": "object"}], 0.5, 50, "array", true])
     );
     assert_eq!(outcome.usage().cost_usd(), Some(0.004));
+    assert_eq!(outcome.usage().estimated_cost_usd(), 0.0);
+}
+
+#[tokio::test]
+async fn the_cost_of_a_reply_with_no_count_of_tokens_is_an_estimate() {
+    let model = Model::custom("own", async |_: Request| Ok(Reply::text("Done.")));
+    let job = Agent::new("a").model(model.price(10.0, 100.0).max_tokens(50)).task("Go.");
+
+    let outcome = run(job.budget(Budget::new().cost_usd(1.0))).await;
+
+    let estimate = outcome.usage().estimated_cost_usd();
+    assert!(estimate > 0.0 && outcome.usage().cost_usd() == Some(estimate), "{estimate}");
 }
 
 #[tokio::test]
