@@ -1,15 +1,25 @@
 //! What the fuzzers in `fuzz/` call. Each function panics if its input breaks an invariant.
 #![expect(clippy::unwrap_used, reason = "a panic is how a fuzzer is told")]
 
-use serde_json::json;
+use std::io::Cursor;
+
+use axum::http::{HeaderMap, HeaderName, HeaderValue};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use futures_util::FutureExt;
+use jiff::tz::TimeZone;
+use serde_json::{Value, json};
+use tokio::io::AsyncReadExt;
 
 use crate::{
+    agent,
     batch::rows::{self, DecimalMarks, Wanted},
+    server::Verifier,
+    testing::scenario,
     text::{self, Prefer},
-    tool,
-    types::ApiMode,
+    tool::{self, Document},
+    types::{ApiMode, Image, Secret, ToolSpec},
     wire::{self, Decoder, ErrorResponse, batch::BatchMode},
-    workflow::{self, Schema},
+    workflow::{self, Cron, Schema, SearchProvider, SignatureScheme},
 };
 
 /// Every decoder reads the same from `bytes`, however they are cut.
@@ -87,10 +97,130 @@ pub fn rows(bytes: &[u8]) {
     }
 }
 
+/// A PDF gives some text, or is refused as one.
+pub fn pdfs(bytes: &[u8]) {
+    match Document::Pdf.text(bytes) {
+        Ok(text) => assert!(!text.is_empty()),
+        Err(why) => assert!(why.contains("PDF"), "{why}"),
+    }
+}
+
+/// A Word document is read, or refused as one. An archive's checksums would refuse nearly every
+/// mutation, so other input is packed first: it is names and contents, each ended by a zero.
+pub fn docx(bytes: &[u8]) {
+    let archive = if bytes.starts_with(b"PK") { bytes.to_vec() } else { packed(bytes) };
+    if let Err(why) = Document::Word.text(&archive) {
+        assert!(why.contains("Word document"), "{why}");
+    }
+}
+
+/// A ZIP archive with no compression.
+fn packed(parts: &[u8]) -> Vec<u8> {
+    let (mut archive, mut directory, mut count) = (Vec::new(), Vec::new(), 0_u16);
+    let (short, long) = (|it| u16::to_le_bytes(it as u16), |it| u32::to_le_bytes(it as u32));
+    let mut parts = parts.split(|byte| *byte == 0).take(100);
+    while let Some((name, content)) = parts.next().zip(parts.next()) {
+        let (sum, size) = (crc32fast::hash(content).to_le_bytes(), long(content.len()));
+        let version_to_date = [20, 0, 0, 0, 0, 0, 0, 0, 33, 0];
+        let header = [&version_to_date[..], &sum, &size, &size, &short(name.len()), &[0; 2]];
+        let (header, offset) = (header.concat(), long(archive.len()));
+        directory.extend([&b"PK\x01\x02\x14\0"[..], &header, &[0; 10], &offset, name].concat());
+        archive.extend([&b"PK\x03\x04"[..], &header, name, content].concat());
+        count += 1;
+    }
+    let (count, size, offset) = (count.to_le_bytes(), long(directory.len()), long(archive.len()));
+    [&archive[..], &directory, b"PK\x05\x06\0\0\0\0", &count, &count, &size, &offset, &[0; 2]]
+        .concat()
+}
+
+/// What other programs send: an MCP server's output, a search service's answer, an image and a
+/// webhook's headers.
+pub fn messages(bytes: &[u8]) {
+    let repair = |output: &[u8]| {
+        let (mut lines, mut reader) =
+            (String::new(), tool::repaired_messages(Cursor::new(output.to_vec())));
+        reader.read_to_string(&mut lines).now_or_never().unwrap().unwrap();
+        lines
+    };
+    let (text, repaired) = (String::from_utf8_lossy(bytes), repair(bytes));
+    assert!(repaired.lines().all(|line| line.starts_with('{')), "{repaired}");
+    for message in repaired.lines().flat_map(serde_json::from_str::<Value>) {
+        let _ = [false, true].map(|json| tool::read_mcp_result("a", &message["result"], json));
+    }
+    let is_message = |line: &&str| {
+        serde_json::from_str::<Value>(line).is_ok_and(|it| it["jsonrpc"].is_string())
+            && line.contains(r#""jsonrpc""#)
+    };
+    assert!(text.lines().filter(is_message).all(|whole| repaired.contains(whole.trim())));
+
+    for provider in [SearchProvider::Brave, SearchProvider::Searxng] {
+        let list = tool::results_in(&text, provider);
+        assert!(list.is_none_or(|it| it.starts_with("1. ") || it.starts_with("[No results")));
+    }
+
+    let base64 = BASE64_STANDARD.encode(bytes).into();
+    agent::dimensions(&Image { name: String::new(), media_type: String::new(), base64 });
+
+    let header = |line: &str| {
+        let (name, value) = line.split_once(": ")?;
+        HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok())
+    };
+    let headers: HeaderMap = text.lines().filter_map(header).collect();
+    for scheme in [SignatureScheme::Github, SignatureScheme::Standard] {
+        let verifier = Verifier::new(scheme, &Secret::new("c2VjcmV0")).unwrap();
+        assert!(verifier.verify(&headers, bytes, 1_000_000).is_err());
+    }
+}
+
+/// A tool's schema on the first line, and then a model's arguments or its text.
+pub fn calls(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    let Some((schema, written)) = text.split_once('\n') else { return };
+    let schema: Value = serde_json::from_str(schema).unwrap_or_default();
+    let parameters = wire::plain_tool_schema(&schema);
+    assert!(parameters["type"] == "object" && parameters["properties"].is_object());
+    if let Ok(mut arguments) = serde_json::from_str::<Value>(written) {
+        let names = |it: &Value| it.as_object().map(|it| Vec::from_iter(it.keys().cloned()));
+        let before = names(&arguments);
+        agent::unquote(&schema, &mut arguments);
+        assert!(before.is_none() || before == names(&arguments));
+    }
+    let (name, description) = ("search".into(), String::new());
+    let tools = [ToolSpec { name, description, parameters: parameters.into() }];
+    assert!(agent::leaked_call(written, &tools).is_none_or(|name| name == "search"));
+}
+
+/// What users write beside a workflow: its scenarios, a skill and a `cron`.
+pub fn companions(bytes: &[u8]) {
+    const WORKFLOW: &[u8] = include_bytes!("../fuzz/seeds/workflows/unattended.yaml");
+    let Ok(text) = workflow::decode_text(bytes) else { return };
+    if let Err((line, _)) = tool::split_skill(&text) {
+        assert!(line >= 1);
+    }
+    if let Ok(cron) = Cron::parse(&text, TimeZone::get("Europe/Lisbon").unwrap()) {
+        let now = 1_800_000_000_000;
+        assert!(cron.next_after(now).is_none_or(|next| next > now));
+    }
+    if text.contains("scenarios") {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("flow.test.yaml");
+        std::fs::write(folder.path().join("flow.yaml"), WORKFLOW).unwrap();
+        std::fs::write(&file, format!("workflow: flow.yaml\n{text}")).unwrap();
+        if let Err(why) = scenario::load(&file) {
+            assert!(why.to_string().contains("flow.test.yaml"), "{why}");
+        }
+    }
+}
+
 #[test]
 fn every_seed_passes() {
     let targets = [
-        ("replies", replies as fn(&[u8])),
+        ("calls", calls as fn(&[u8])),
+        ("companions", companions),
+        ("docx", docx),
+        ("messages", messages),
+        ("pdfs", pdfs),
+        ("replies", replies),
         ("rows", rows),
         ("texts", texts),
         ("workflows", workflows),
@@ -101,4 +231,12 @@ fn every_seed_passes() {
             target(&std::fs::read(seed.unwrap().path()).unwrap());
         }
     }
+}
+
+/// Or the fuzzer would only ever see an archive refused.
+#[test]
+#[cfg(feature = "docx")]
+fn a_packed_seed_is_read_as_a_document() {
+    let text = Document::Word.text(&packed(include_bytes!("../fuzz/seeds/docx/parts"))).unwrap();
+    assert!(text.contains("The ferry sails") && text.contains("Tides permitting"), "{text}");
 }

@@ -47,7 +47,7 @@ mod engine;
 #[cfg(feature = "nats")]
 mod fleet;
 mod flow;
-#[cfg(all(any(test, fuzzing), feature = "batch"))]
+#[cfg(all(any(test, fuzzing), feature = "mcp", feature = "server"))]
 pub mod fuzzing;
 mod isolation;
 mod journal;

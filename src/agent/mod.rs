@@ -27,6 +27,8 @@ mod tests;
 pub use answer::{check_feedback, check_given_up};
 pub use arguments::unquote;
 pub use history::{repair_history, transcript};
+#[cfg(any(test, fuzzing))]
+pub use leaked_call::leaked_call;
 pub use machine::{Machine, Next, OpenCall, Rules};
 pub use notes::IterationCount;
 pub use pixels::dimensions;

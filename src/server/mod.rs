@@ -20,6 +20,8 @@ pub use catalog::{Catalog, ServerLimits};
 pub use dispatch::Capacity;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
+#[cfg(any(test, fuzzing))]
+pub use triggers::Verifier;
 
 use self::{dispatch::RunService, triggers::Triggers};
 use crate::{

@@ -54,8 +54,13 @@ pub use registry::{StepTool, ToolFactory, ToolRegistry, ToolsetRequest, check};
 pub use report::Report;
 pub use step_command::step_command;
 pub use toolset::Toolset;
-#[cfg(all(any(test, fuzzing), feature = "batch"))]
-pub use {document::page_text, process::as_shown};
+#[cfg(all(any(test, fuzzing), feature = "mcp"))]
+pub use {
+    builtin::{http::results_in, skills::split_skill},
+    document::{Document, page_text},
+    mcp::{read_mcp_result, repaired_messages},
+    process::as_shown,
+};
 
 use crate::{
     types::{CallResult, Effect, ToolSpec},

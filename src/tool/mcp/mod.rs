@@ -24,6 +24,8 @@ use parking_lot::Mutex;
 #[cfg(feature = "cli")]
 pub use oauth::{Login, OAuthClient};
 pub use servers::Servers;
+#[cfg(any(test, fuzzing))]
+pub use {content::read as read_mcp_result, repair::messages as repaired_messages};
 
 use super::{ConfiguredTool, ToolImpl, Workspace};
 use crate::{

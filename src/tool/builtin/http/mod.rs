@@ -31,6 +31,8 @@ pub use exchange::{client, retry_after, root_cause};
 pub use fetch::WebFetch;
 pub use public::public_client;
 pub use search::WebSearch;
+#[cfg(any(test, fuzzing))]
+pub use search::results_in;
 
 /// Lets the model make any request to the hosts that the workflow allows.
 pub struct HttpRequest {

@@ -47,27 +47,10 @@ impl WebSearch {
         let allow = AllowList::default().and_host_of(&exchange.url);
         let answer = exchange.fetch(&allow).await.map_err(|failure| self.with_advice(failure))?;
         let text = answer.text();
-        let unreadable = || {
+        results_in(&text, self.def.provider).map(CallResult::ok).ok_or_else(|| {
             let why = "the search service did not answer with results; check its `base_url`";
             Failure::failed(format!("{why}\n{}", clip(&text, 300)))
-        };
-        let found: Value = serde_json::from_str(&text).map_err(|_| unreadable())?;
-        let (results, snippet) = match self.def.provider {
-            // It leaves the list out if there is nothing in it.
-            SearchProvider::Brave if found["web"].is_null() && found["type"] == "search" => {
-                (&json!([]), "")
-            }
-            SearchProvider::Brave => (&found["web"]["results"], "description"),
-            SearchProvider::Searxng | SearchProvider::Tavily => (&found["results"], "content"),
-        };
-        let results = results.as_array().ok_or_else(unreadable)?;
-        let entries = results.iter().filter_map(|result| entry(result, snippet)).take(MAX_RESULTS);
-        let list: Vec<_> = entries.zip(1..).map(|(it, number)| format!("{number}. {it}")).collect();
-        Ok(CallResult::ok(match &found["unresponsive_engines"] {
-            _ if !list.is_empty() => list.join("\n\n"),
-            silent if silent[0].is_null() => "[No results.]".into(),
-            silent => format!("[No results, but these engines did not answer: {silent}]"),
-        }))
+        })
     }
 
     fn exchange(&self, query: &str) -> Result<Exchange, Failure> {
@@ -139,6 +122,27 @@ impl ToolImpl for WebSearch {
             })
         })
     }
+}
+
+/// The results in a service's answer, as a numbered list. `None` if it is no such answer.
+pub fn results_in(answer: &str, provider: SearchProvider) -> Option<String> {
+    let found: Value = serde_json::from_str(answer).ok()?;
+    let (results, snippet) = match provider {
+        // It leaves the list out if there is nothing in it.
+        SearchProvider::Brave if found["web"].is_null() && found["type"] == "search" => {
+            (&json!([]), "")
+        }
+        SearchProvider::Brave => (&found["web"]["results"], "description"),
+        SearchProvider::Searxng | SearchProvider::Tavily => (&found["results"], "content"),
+    };
+    let entries = results.as_array()?.iter().filter_map(|result| entry(result, snippet));
+    let list: Vec<_> =
+        entries.zip(1..=MAX_RESULTS).map(|(it, number)| format!("{number}. {it}")).collect();
+    Some(match &found["unresponsive_engines"] {
+        _ if !list.is_empty() => list.join("\n\n"),
+        silent if silent[0].is_null() => "[No results.]".into(),
+        silent => format!("[No results, but these engines did not answer: {silent}]"),
+    })
 }
 
 fn entry(result: &Value, snippet: &str) -> Option<String> {

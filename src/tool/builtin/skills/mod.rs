@@ -23,6 +23,8 @@ use crate::{
     workflow::decode_text,
 };
 use header::Header;
+#[cfg(any(test, fuzzing))]
+pub use header::split as split_skill;
 
 const FILE_NAMES: [&str; 2] = ["SKILL.md", "skill.md"];
 const MAX_DEPTH: usize = 8;
