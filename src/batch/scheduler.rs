@@ -18,7 +18,7 @@ use crate::{
     engine::{Dispatcher, RunRequest, Slot, Slots, Wakeups},
     services::deferred::Stored,
     store::inbox,
-    types::{Error, Result, RunId, Status, StopCause},
+    types::{Error, Result, Reuse, RunId, Status, StopCause},
 };
 
 const PUBLISH_EVERY: Duration = Duration::from_millis(250);
@@ -373,9 +373,16 @@ impl RowTask {
         &self,
         state: &mut RowState,
         earlier: Option<RowState>,
-        assigned: Option<(RowRun, RunRequest)>,
+        mut assigned: Option<(RowRun, RunRequest)>,
     ) -> Result<()> {
         if earlier.as_ref().is_none_or(|earlier| earlier.run != state.run) {
+            if let Some(((run, request), replaced)) = assigned.as_mut().zip(earlier.as_ref())
+                && let Some(started) = Box::pin(self.last_started_run(replaced)).await?
+            {
+                run.reuses = Some(started.as_str().into());
+                request.reuse = Some(Reuse { run: started, from: Vec::new() });
+                state.run = Some(run.clone());
+            }
             self.states.save(&self.entry.name, state).await?;
             if let Some(replaced) = &earlier {
                 abandon(self.runner.journals().engine(), replaced).await?;
@@ -394,5 +401,18 @@ impl RowTask {
             }
             None => saved.await,
         }
+    }
+
+    /// The run that has the effects of a row that has not completed. Its status cannot tell, since
+    /// a worker also reports a run that it could not start as failed or interrupted.
+    async fn last_started_run(&self, state: &RowState) -> Result<Option<RunId>> {
+        let Some(run) = state.run.as_ref().filter(|_| !state.has_completed()) else {
+            return Ok(None);
+        };
+        let id = RunId::parse(&run.id)?;
+        if self.runner.journals().engine().has_started(&id).await? {
+            return Ok(Some(id));
+        }
+        run.reuses.as_deref().map(RunId::parse).transpose()
     }
 }

@@ -35,7 +35,7 @@ pub fn keyed_run_id(key: &str) -> Result<RunId> {
 }
 
 /// Whether the run is a row whose batch has yet to learn that it ended as `status`, or that
-/// a run which has yet to begin will reuse.
+/// the row's new run, which may never have started, reuses.
 pub async fn is_needed_by_batch(kv: &dyn KvStore, id: &RunId, status: Status) -> Result<bool> {
     let Some((batch, row)) = id.as_str().split_once('-') else { return Ok(false) };
     if is_batch_reused(kv, batch).await? {
@@ -48,9 +48,7 @@ pub async fn is_needed_by_batch(kv: &dyn KvStore, id: &RunId, status: Status) ->
     };
     Ok(match run.id == *id {
         true => known != status || deferred.is_some() || outdated.as_deref() == Some("changed"),
-        false => {
-            run.reuses.as_ref() == Some(id) && matches!(known, Status::Pending | Status::Running)
-        }
+        false => run.reuses.as_ref() == Some(id) && !known.is_final(),
     })
 }
 

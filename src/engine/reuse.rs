@@ -133,6 +133,11 @@ impl Engine {
         Ok(row)
     }
 
+    /// False for a run that has been erased, too.
+    pub async fn has_started(&self, run: &RunId) -> Result<bool> {
+        Ok(self.start_of(run).await?.is_some())
+    }
+
     /// Forgets what the runs whose ids begin with `family` reused, once they have been erased.
     pub async fn forget_reusers(kv: &dyn KvStore, family: &str) -> Result<()> {
         let mut after = String::new();
@@ -184,7 +189,7 @@ impl Engine {
         let start = self.start_of(id).await?;
         let Some(older) = start.as_deref().and_then(replaced_run) else { return Ok(None) };
         let has_begun = has_begun_a_step(&self.store().read(id, 0, None).await?);
-        Ok((!has_begun && self.start_of(older).await?.is_some()).then(|| older.clone()))
+        Ok((!has_begun && self.has_started(older).await?).then(|| older.clone()))
     }
 
     async fn start_of(&self, run: &RunId) -> Result<Option<Arc<Start>>> {

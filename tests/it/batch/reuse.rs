@@ -102,6 +102,33 @@ fn a_row_that_is_mended_twice_repeats_no_effect_of_a_finished_step() {
     assert_eq!((rig.column("output"), rig.project.lines("log").len()), (vec![json!("done"); 2], 2));
 }
 
+#[test]
+fn a_row_keeps_its_effects_through_edited_runs_that_never_started() {
+    let mut rig = Rig::new(1, echo);
+    let end_with = |rig: &mut Rig, command: &str| {
+        rig.flow["steps"] = json!({
+            "note": {"tool": "log", "with": {"n": "{{ inputs.n }}"}},
+            "end": {"needs": "note", "run": command},
+        });
+        rig.batch(&["--accept-changes"])
+    };
+    end_with(&mut rig, "exit 1").exits(5);
+    // What a fleet's worker leaves when its store fails at the start, and when it refuses the run.
+    for (command, status) in [("exit 2", "interrupted"), ("exit 3", "failed")] {
+        let unstart = format!(
+            "DELETE FROM entries WHERE run IN (SELECT number FROM runs WHERE id LIKE '%-1._');
+             DELETE FROM runs WHERE id LIKE '%-1._';
+             UPDATE keyed SET value = json_set(value, '$.status', '{status}')
+             WHERE space = 'batch_row';"
+        );
+        end_with(&mut rig, command).exits(5);
+        rig.project.store().execute_batch(&unstart).unwrap();
+        prune(&rig);
+    }
+    end_with(&mut rig, "echo done").exits(0);
+    assert_eq!(rig.project.lines("log"), ["1"]);
+}
+
 /// Kills the batch while its one row's command runs for the first time.
 fn cut_off() -> Rig {
     let mut rig = Rig::new(1, echo);
