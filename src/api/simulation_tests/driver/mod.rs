@@ -224,7 +224,8 @@ impl Driver<'_> {
             let Ok(outcome) = started else { return self.give_up("the run hangs".into()) };
             let is_undisturbed = !self.asked.decision && !world.log().is_store_broken;
             // A move of the clock may have passed a function's deadline.
-            let is_unchanged = is_parked && is_undisturbed && !self.asked.clock_move;
+            let may_be_due = self.asked.clock_move && matches!(self.case.work, Work::Code(_));
+            let is_unchanged = is_parked && is_undisturbed && !may_be_due;
             if is_unchanged && world.log().activity() > activity {
                 return self.give_up("the run waited though it had work to do".into());
             }
