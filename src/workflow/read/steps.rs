@@ -54,7 +54,10 @@ impl StepReader<'_> {
 
     fn step<'c>(&mut self, at: Cursor<'c>) -> PartialStep<'c> {
         check_identifier(at);
-        let section = at.section(grammar::STEP);
+        // A tool declares `args`, so its step is easily given that key too.
+        let is_a_call = at.node.get("tool").is_some();
+        let mix_ups: &[(&str, &str)] = if is_a_call { &[("args", "with")] } else { &[] };
+        let section = at.section_with_mix_ups(grammar::STEP, mix_ups);
         let [conditions, lists, before_rounds, after_round, body] =
             [(); 5].map(|()| Templates::default());
         let condition = section.read("if", |at| conditions.condition(at));

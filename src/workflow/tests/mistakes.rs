@@ -50,6 +50,17 @@ fn wrong_keys_and_values_are_found() {
 }
 
 #[test]
+fn args_on_a_tool_step_is_one_mistake_that_points_to_with() {
+    let found = mistakes("steps:\n  read: {tool: read_file, args: {path: a}}\n");
+    assert!(found.contains("unknown key `args`"), "{found}");
+    assert!(found.contains("did you mean `with`?"), "{found}");
+    assert_eq!(found.matches("--> ").count(), 1, "{found}");
+
+    let found = mistakes("steps:\n  list: {run: ls, args: [a]}\n");
+    assert!(!found.contains("did you mean `with`?"), "{found}");
+}
+
+#[test]
 fn names_that_refer_to_nothing_are_found() {
     each_is_found(&[
         ("agent: planner", "agent: planer", "28:12", "did you mean `planner`?"),

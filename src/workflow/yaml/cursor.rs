@@ -193,14 +193,25 @@ impl<'a> Cursor<'a> {
     /// A map that may have only these keys. A misspelt key is a mistake, and is then read as the
     /// key that was meant, so that it causes no second one.
     pub fn section(self, keys: &'a [impl AsRef<str>]) -> Section<'a> {
+        self.section_with_mix_ups(keys, &[])
+    }
+
+    /// Like [`Self::section`]. The first key of each pair counts as a misspelling of the second.
+    pub fn section_with_mix_ups(
+        self,
+        keys: &'a [impl AsRef<str>],
+        mix_ups: &[(&str, &str)],
+    ) -> Section<'a> {
         let known = || keys.iter().map(AsRef::as_ref);
         let mut entries = Vec::new();
         for entry in self.declarations() {
             let mut name = known().find(|key| *key == entry.name());
             if name.is_none() {
                 let message = format!("unknown key `{}`", excerpt(entry.name()));
-                entry.key().complain(message, advice(entry.name(), known()));
-                name = nearest(entry.name(), known()).filter(|key| self.node.get(key).is_none());
+                let mix_up = mix_ups.iter().find(|(wrong, _)| *wrong == entry.name());
+                let word = mix_up.map_or(entry.name(), |(_, meant)| *meant);
+                entry.key().complain(message, advice(word, known()));
+                name = nearest(word, known()).filter(|key| self.node.get(key).is_none());
             }
             entries.extend(name.filter(|_| !entry.is_null()).map(|name| (name, entry)));
         }
