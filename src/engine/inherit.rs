@@ -18,7 +18,7 @@ use crate::{
     flow::Surveyed,
     journal::{RunState, SharedState},
     services::reuse::survey_of,
-    types::{CopyState, Entry, PastCall, Result, Scope, Start, Status},
+    types::{CopyState, Entry, PastCall, Result, RunId, Scope, Start, Status},
     workflow::BuiltIn,
 };
 
@@ -31,22 +31,24 @@ struct OldRun {
 }
 
 impl Engine {
-    /// The unsafe calls that a run must record before its first step. `own` are its entries so far.
+    /// The unsafe calls that a run must record before its first step. `own` are its entries so far,
+    /// and `reused` those of the run that it reuses.
     pub(super) async fn inherited_calls(
         &self,
         start: &Start,
         own: &[Entry],
+        reused: Vec<Entry>,
         now: &LoadedWorkflow,
     ) -> Result<Vec<UnsafeCall>> {
-        if has_begun_a_step(own) {
+        let Some(id) = replaced_run(start).filter(|_| !has_begun_a_step(own)) else {
             return Ok(Vec::new());
-        }
-        let Some(old) = self.old_run(Some(start), now).await? else { return Ok(Vec::new()) };
+        };
+        let Some(old) = self.old_run(id, reused, now).await? else { return Ok(Vec::new()) };
         let mut calls = old.calls_of_unfinished_steps();
         // Only `old` is copied from, and it may have stopped short of what an older run completed.
         let mut known: HashSet<_> = calls.iter().map(|it| it.past.made_by.clone()).collect();
         let mut newer = old.state.start.clone();
-        while let Some(older) = self.old_run(newer.as_deref(), now).await? {
+        while let Some(older) = self.run_replaced_by(newer.as_deref(), now).await? {
             let lacking =
                 older.calls(|caller| older.has_completed(caller) && !old.has_completed(caller));
             calls.extend(
@@ -60,9 +62,22 @@ impl Engine {
     }
 
     /// The run that the one with this start replaced, if the store still has it.
-    async fn old_run(&self, newer: Option<&Start>, now: &LoadedWorkflow) -> Result<Option<OldRun>> {
+    async fn run_replaced_by(
+        &self,
+        newer: Option<&Start>,
+        now: &LoadedWorkflow,
+    ) -> Result<Option<OldRun>> {
         let Some(id) = newer.and_then(replaced_run) else { return Ok(None) };
         let entries = self.store().read(id, 0, None).await?;
+        self.old_run(id, entries, now).await
+    }
+
+    async fn old_run(
+        &self,
+        id: &RunId,
+        entries: Vec<Entry>,
+        now: &LoadedWorkflow,
+    ) -> Result<Option<OldRun>> {
         let state = RunState::of(&entries);
         let Some(start) = state.start.as_deref() else { return Ok(None) };
         let file = self.workflow_of(start, now).await?;

@@ -49,14 +49,14 @@ impl Engine {
         }
     }
 
-    /// The run that one which began with `start` reuses, under the workflow `now`.
+    /// `run`, which has `entries`, for one that began with `start` to reuse under the workflow `now`.
     pub(super) async fn source_run(
         &self,
+        run: &RunId,
+        entries: &[Entry],
         start: &Start,
         now: &LoadedWorkflow,
-    ) -> Result<Option<Box<SourceRun>>> {
-        let Some(Reuse { run, .. }) = start.reuses.as_deref() else { return Ok(None) };
-        let entries = self.store().read(run, 0, None).await?;
+    ) -> Result<Box<SourceRun>> {
         let mut starts = Vec::new();
         for (position, entry) in entries.iter().enumerate() {
             starts.extend(entry.records.iter().filter_map(|record| match record {
@@ -74,7 +74,7 @@ impl Engine {
             };
             files.push((file.map_err(cannot)?.definition().clone(), began.clone(), written));
         }
-        Ok(Some(Box::new(SourceRun::new(run.clone(), &entries, &files, start))))
+        Ok(Box::new(SourceRun::new(run.clone(), entries, &files, start)))
     }
 
     /// The workflow that a run began with, as it was stored, with the Rust tools of `now`.

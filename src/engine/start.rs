@@ -11,6 +11,7 @@ use super::{
     request::{EventMode, ResumePolicy, RunRequest, Source},
     revise::{UnsafeCall, UnsettledRevision},
     shared::Engine,
+    workflow::LoadedWorkflow,
 };
 use crate::{
     actors::{Launch, Work},
@@ -24,8 +25,8 @@ use crate::{
     telemetry::audit,
     tool::{HiddenKeys, RunProcesses, Workspace},
     types::{
-        Ending, Error, ErrorKind, Limits, Record, Result, RunId, Scope, SharedBudget, Sleep, Start,
-        Status, StopCause,
+        Ending, Entry, Error, ErrorKind, Limits, Record, Result, RunId, Scope, SharedBudget, Sleep,
+        Start, Status, StopCause,
     },
 };
 
@@ -209,8 +210,7 @@ impl Engine {
         let (mut source, mut inherited) = (None, Vec::new());
         if let Some(file) = request.workflow().filter(|_| start.reuses.is_some()) {
             Box::pin(self.resolve_reuse(id, &mut start, file.definition())).await?;
-            source = Box::pin(self.source_run(&start, file)).await?;
-            inherited = Box::pin(self.inherited_calls(&start, &[], file)).await?;
+            (source, inherited) = Box::pin(self.read_reused(&start, &[], file)).await?;
         }
         let start = Arc::new(start);
         Ok(ValidatedRun {
@@ -252,13 +252,25 @@ impl Engine {
         }
         let (source, inherited) = match &source {
             Source::Workflow(file) if start.reuses.is_some() => {
-                let source = Box::pin(self.source_run(&start, file)).await?;
-                (source, Box::pin(self.inherited_calls(&start, &claim.entries, file)).await?)
+                Box::pin(self.read_reused(&start, &claim.entries, file)).await?
             }
             _ => (None, Vec::new()),
         };
         let first_record = Some(Record::RunResumed { limits });
         Ok(ValidatedRun { start, work, first_record, source, inherited })
+    }
+
+    /// The steps that a run may copy, and the calls that it inherits. `own` are its entries so far.
+    async fn read_reused(
+        &self,
+        start: &Start,
+        own: &[Entry],
+        now: &LoadedWorkflow,
+    ) -> Result<(Option<Box<SourceRun>>, Vec<UnsafeCall>)> {
+        let Some(reuse) = start.reuses.as_deref() else { return Ok((None, Vec::new())) };
+        let entries = self.store().read(&reuse.run, 0, None).await?;
+        let source = self.source_run(&reuse.run, &entries, start, now).await?;
+        Ok((Some(source), self.inherited_calls(start, own, entries, now).await?))
     }
 
     /// `None` if it has stopped at once, to wait for a person to settle a call that it inherits.
