@@ -229,6 +229,5 @@ pub(super) fn replaced_run(start: &Start) -> Option<&RunId> {
 }
 
 pub(super) fn has_begun_a_step(entries: &[Entry]) -> bool {
-    let mut records = entries.iter().flat_map(|entry| &entry.records);
-    records.any(|record| matches!(record, Record::StepStarted { .. } | Record::StepEnded(_)))
+    entries.iter().flat_map(|entry| &entry.records).any(Record::starts_or_ends_a_step)
 }

@@ -130,9 +130,8 @@ impl Engine {
         let values = Arc::new(SharedState::replay(entries));
         let before = survey_of((id, stored), old.definition(), entries, &values);
         let changed = changed_steps(id, &before, &survey_of((id, &start), new, entries, &values))?;
-        let is_step = |entry: &&Entry| {
-            matches!(entry.records.first(), Some(Record::StepStarted { .. } | Record::StepEnded(_)))
-        };
+        let is_step =
+            |entry: &&Entry| entry.records.first().is_some_and(Record::starts_or_ends_a_step);
         let scopes = BTreeSet::from_iter(entries.iter().filter(is_step).map(|entry| &entry.scope));
         let restarted =
             scopes.into_iter().filter(|it| around(&changed, it).is_some()).cloned().collect();

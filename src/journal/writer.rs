@@ -191,9 +191,8 @@ impl Journal {
     /// What each step and item had recorded when the run was claimed, children before their
     /// parents. Only the first call gets it.
     pub fn take_steps(&self) -> Vec<(Scope, Vec<Record>)> {
-        let is_step = |records: &mut Vec<Record>| {
-            matches!(records.first(), Some(Record::StepStarted { .. } | Record::StepEnded(_)))
-        };
+        let is_step =
+            |records: &mut Vec<Record>| records.first().is_some_and(Record::starts_or_ends_a_step);
         let scopes = &mut self.inner.lock().scopes;
         let mut steps: Vec<_> = scopes
             .iter_mut()

@@ -228,6 +228,12 @@ pub enum Record {
     Isolation(Isolation),
 }
 
+impl Record {
+    pub fn starts_or_ends_a_step(&self) -> bool {
+        matches!(self, Self::StepStarted { .. } | Self::StepEnded(_))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Notification {
     pub tool: String,
