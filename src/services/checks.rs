@@ -17,10 +17,10 @@ pub fn are_due(conversation: &Conversation, next: &Next) -> bool {
 /// What the checks decide, to be recorded in place of `next`.
 pub async fn run(calls: &Calls, conversation: &Conversation, next: Next) -> Next {
     let Some(Ending { output, .. }) = completion(&next) else { return next };
-    let place = calls.hook_context(&conversation.spec.scope, &conversation.spec.variables);
+    let context = calls.hook_context(&conversation.spec.scope, &conversation.spec.variables);
     let mut verdict = Record::AnswerAccepted;
     for agent in conversation.agents() {
-        verdict = match agent.hooks.check(output, &place).await {
+        verdict = match agent.hooks.check(output, &context).await {
             Ok(()) => continue,
             Err(Objection::Refused(said)) => {
                 conversation.machine().after_failed_check(&said, agent.hooks.check_retries)
