@@ -49,14 +49,14 @@ impl Engine {
         }
     }
 
-    /// The run that one which began with `start` reuses, under the workflow `now`.
+    /// `run`, which has `entries`, for one that began with `start` to reuse under the workflow `now`.
     pub(super) async fn source_run(
         &self,
+        run: &RunId,
+        entries: &[Entry],
         start: &Start,
         now: &LoadedWorkflow,
-    ) -> Result<Option<Box<SourceRun>>> {
-        let Some(Reuse { run, .. }) = start.reuses.as_deref() else { return Ok(None) };
-        let entries = self.store().read(run, 0, None).await?;
+    ) -> Result<Box<SourceRun>> {
         let mut starts = Vec::new();
         for (position, entry) in entries.iter().enumerate() {
             starts.extend(entry.records.iter().filter_map(|record| match record {
@@ -74,7 +74,7 @@ impl Engine {
             };
             files.push((file.map_err(cannot)?.definition().clone(), began.clone(), written));
         }
-        Ok(Some(Box::new(SourceRun::new(run.clone(), &entries, &files, start))))
+        Ok(Box::new(SourceRun::new(run.clone(), entries, &files, start)))
     }
 
     /// The workflow that a run began with, as it was stored, with the Rust tools of `now`.
@@ -133,6 +133,11 @@ impl Engine {
         Ok(row)
     }
 
+    /// False for a run that has been erased, too.
+    pub async fn has_started(&self, run: &RunId) -> Result<bool> {
+        Ok(self.start_of(run).await?.is_some())
+    }
+
     /// Forgets what the runs whose ids begin with `family` reused, once they have been erased.
     pub async fn forget_reusers(kv: &dyn KvStore, family: &str) -> Result<()> {
         let mut after = String::new();
@@ -184,7 +189,7 @@ impl Engine {
         let start = self.start_of(id).await?;
         let Some(older) = start.as_deref().and_then(replaced_run) else { return Ok(None) };
         let has_begun = has_begun_a_step(&self.store().read(id, 0, None).await?);
-        Ok((!has_begun && self.start_of(older).await?.is_some()).then(|| older.clone()))
+        Ok((!has_begun && self.has_started(older).await?).then(|| older.clone()))
     }
 
     async fn start_of(&self, run: &RunId) -> Result<Option<Arc<Start>>> {
@@ -224,6 +229,5 @@ pub(super) fn replaced_run(start: &Start) -> Option<&RunId> {
 }
 
 pub(super) fn has_begun_a_step(entries: &[Entry]) -> bool {
-    let mut records = entries.iter().flat_map(|entry| &entry.records);
-    records.any(|record| matches!(record, Record::StepStarted { .. } | Record::StepEnded(_)))
+    entries.iter().flat_map(|entry| &entry.records).any(Record::starts_or_ends_a_step)
 }
