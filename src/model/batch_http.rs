@@ -1,6 +1,6 @@
 //! A batch API over HTTP. Requests and results pass through in streams, and are never all in memory.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{borrow::Cow, io, sync::Arc, time::Duration};
 
 use futures_util::{
     FutureExt, StreamExt, TryFutureExt, TryStreamExt,
@@ -181,7 +181,11 @@ impl HttpBatchApi {
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().extend(path);
         }
-        let request = self.endpoint.request(client()?, (url, Buffer::default()), self.key.as_ref());
+        let request = self.endpoint.request(
+            client()?,
+            (Cow::Owned(url), Buffer::default()),
+            self.key.as_ref(),
+        );
         let request =
             request.map_err(|it| BatchError::Response(ErrorResponse::new(401, it.message)));
         let mut request = request?.build().map_err(|why| Error::failed(root_cause(&why)))?;

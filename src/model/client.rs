@@ -19,8 +19,8 @@ use rustls_platform_verifier::Verifier;
 use super::proxy;
 use crate::types::{Error, Result};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
-const USER_AGENT: &str = concat!("petasos/", env!("CARGO_PKG_VERSION"));
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+pub(super) const USER_AGENT: &str = concat!("petasos/", env!("CARGO_PKG_VERSION"));
 
 /// The shared client, which follows redirects. Clones share its connections.
 pub fn http_client() -> Result<Client> {
@@ -31,9 +31,8 @@ pub fn http_client() -> Result<Client> {
 
 /// The shared client's settings, for a client with a redirect policy of its own.
 pub fn http_client_builder() -> Result<ClientBuilder> {
-    static TLS: LazyLock<Result<ClientConfig>> = LazyLock::new(|| tls().map_err(unavailable));
     Ok(proxy::configure(Client::builder())
-        .tls_backend_preconfigured(TLS.clone()?)
+        .tls_backend_preconfigured(tls()?)
         .user_agent(USER_AGENT)
         .connect_timeout(CONNECT_TIMEOUT))
 }
@@ -48,7 +47,12 @@ fn unavailable(cause: impl std::fmt::Display) -> Error {
     Error::failed(format!("cannot set up an HTTP client: {cause}"))
 }
 
-fn tls() -> Result<ClientConfig, rustls::Error> {
+pub(super) fn tls() -> Result<ClientConfig> {
+    static TLS: LazyLock<Result<ClientConfig>> = LazyLock::new(|| new_tls().map_err(unavailable));
+    TLS.clone()
+}
+
+fn new_tls() -> Result<ClientConfig, rustls::Error> {
     #[expect(deprecated, reason = "ring has no post-quantum key exchange, but is quick to build")]
     let crypto = Arc::new(rustls::crypto::ring::default_provider());
     let roots = SystemRoots { crypto: Arc::clone(&crypto), verifier: OnceLock::new() };

@@ -100,7 +100,8 @@ impl Resolved {
         let (adapted, mut recording) =
             (lessons.adapt(prompt, self.config.tool_calling), Recording::default());
         let dialect = lessons.dialect.with(Quirk::NoStream);
-        recording.request(&endpoint.encode(adapted.prompt(prompt), dialect));
+        let (url, body) = endpoint.encode(adapted.prompt(prompt), dialect);
+        recording.request(&url, &body);
         match answer {
             Answer::Reply(body) => recording.answer(200, body.get()),
             Answer::Error { status, body } => recording.answer(*status, body),

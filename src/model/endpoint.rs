@@ -1,6 +1,13 @@
 //! A model's server: where a request goes and what it carries.
 
-use std::{sync::OnceLock, time::SystemTime};
+use std::{
+    borrow::Cow,
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::SystemTime,
+};
 
 use bytes::Bytes;
 use reqwest::{
@@ -38,6 +45,8 @@ pub struct Endpoint {
     url: Url,
     /// Where the first request went, to spare parsing the path again.
     first_url: OnceLock<(Dialect, Url)>,
+    /// It has no proxy and no password in its URL, and has not redirected a request.
+    is_direct: AtomicBool,
     region: Option<String>,
     is_azure: bool,
     headers: HeaderMap,
@@ -73,6 +82,7 @@ impl Endpoint {
             is_ollama: provider == Some("ollama") || url.port() == Some(ollama::PORT),
             secrets: secrets_in(config, &url),
             is_azure: provider == Some("azure") || host.ends_with(".azure.com"),
+            is_direct: (proxy_for(&url).is_none() && !url.authority().contains('@')).into(),
             reasoning_effort: config.reasoning_effort.clone(),
             extra_body: config.extra_body.clone(),
             name,
@@ -104,6 +114,14 @@ impl Endpoint {
         proxy_for(&self.url).map(|proxy| format!(" through the proxy {proxy}")).unwrap_or_default()
     }
 
+    pub fn is_direct(&self) -> bool {
+        self.is_direct.load(Ordering::Relaxed)
+    }
+
+    pub fn note_redirect(&self) {
+        self.is_direct.store(false, Ordering::Relaxed);
+    }
+
     fn url_in(&self, dialect: Dialect) -> Url {
         let mut url = self.url.clone();
         let base = self.url.path().trim_end_matches('/');
@@ -130,10 +148,10 @@ impl Endpoint {
     }
 
     /// The URL and the body of a request.
-    pub fn encode(&self, prompt: Prompt<'_>, dialect: Dialect) -> (Url, Buffer) {
+    pub fn encode(&self, prompt: Prompt<'_>, dialect: Dialect) -> (Cow<'_, Url>, Buffer) {
         let url = match self.first_url.get_or_init(|| (dialect, self.url_in(dialect))) {
-            (first, url) if *first == dialect => url.clone(),
-            _ => self.url_in(dialect),
+            (first, url) if *first == dialect => Cow::Borrowed(url),
+            _ => Cow::Owned(self.url_in(dialect)),
         };
         let request = Request {
             prompt,
@@ -151,16 +169,22 @@ impl Endpoint {
     pub fn request(
         &self,
         client: &reqwest::Client,
-        (url, body): (Url, Buffer),
+        (url, body): (Cow<'_, Url>, Buffer),
         key: Option<&Key>,
     ) -> Result<reqwest::RequestBuilder, Fault> {
+        let headers = self.headers(&url, &body, key)?;
+        let request = client.request(Method::POST, url.into_owned());
+        Ok(request.headers(headers).body(Bytes::from_owner(body)))
+    }
+
+    pub fn headers(&self, url: &Url, body: &[u8], key: Option<&Key>) -> Result<HeaderMap, Fault> {
         let mut headers = HeaderMap::with_capacity(8);
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         for (name, value) in wire::protocol(self.mode).headers() {
             headers.insert(HeaderName::from_static(name), HeaderValue::from_static(value));
         }
         for (name, value) in
-            key.map(|key| self.authorize(key, &url, &body)).transpose()?.unwrap_or_default()
+            key.map(|key| self.authorize(key, url, body)).transpose()?.unwrap_or_default()
         {
             let mut value = HeaderValue::try_from(value).map_err(|_| {
                 Fault::new(FaultClass::Unauthorized, "the key cannot be sent in a header")
@@ -171,7 +195,7 @@ impl Endpoint {
         for (name, value) in &self.headers {
             headers.insert(name, value.clone());
         }
-        Ok(client.request(Method::POST, url).headers(headers).body(Bytes::from_owner(body)))
+        Ok(headers)
     }
 
     fn authorize(

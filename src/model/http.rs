@@ -1,17 +1,22 @@
 //! One HTTP exchange with a model's server: send, read as it arrives, classify what went wrong.
 
 use std::{
+    borrow::Cow,
     pin::{Pin, pin},
     sync::LazyLock,
     time::{Duration, Instant, SystemTime},
 };
 
-use reqwest::{Client, Response, StatusCode, redirect::Policy};
+use bytes::Bytes;
+use http::{Response, StatusCode, header::LOCATION};
+use http_body_util::BodyExt;
+use reqwest::{Body, Client, redirect::Policy};
 use tokio::time::{Sleep, sleep, timeout};
+use url::Url;
 
 use super::{
-    OnDelta, endpoint::Endpoint, handle::Classifier, http_client_builder, inspect::Recording,
-    keys::Key, root_cause,
+    OnDelta, buffer::Buffer, direct::DirectClient, endpoint::Endpoint, handle::Classifier,
+    http_client_builder, inspect::Recording, keys::Key, root_cause,
 };
 use crate::{
     types::{Error, Prompt, Quota, Reply, Result},
@@ -39,34 +44,79 @@ pub struct HttpAttempt<'a> {
     pub recording: Option<Box<Recording>>,
 }
 
-impl HttpAttempt<'_> {
+impl<'a> HttpAttempt<'a> {
     pub async fn run(&mut self, prompt: Prompt<'_>, on_delta: OnDelta<'_>) -> Result<Reply, Fault> {
-        let client = client().map_err(|error| Fault::new(FaultClass::Rejected, error))?;
-        let encoded = self.endpoint.encode(prompt, self.dialect);
-        self.record(|it| it.request(&encoded));
-        let sending = self.endpoint.request(client, encoded, self.key)?.send();
         // Moving one timer is far cheaper than setting a new one for each piece of a stream.
         let mut silence = pin!(sleep(self.idle_timeout));
-        let response = self.before(silence.as_mut(), sending).await?;
+        let response = match self.post_directly(prompt, silence.as_mut()).await? {
+            Some(response) => response,
+            None => Box::pin(self.post(prompt, silence.as_mut())).await?,
+        };
         self.record(|it| it.response(&response));
         let header = |name| response.headers().get(name)?.to_str().ok();
         self.quota = Some((wire::read_quota(header, SystemTime::now()), Instant::now()));
         if response.status().is_success() {
-            self.read_reply(response, silence, on_delta).await
+            self.read_reply(response.into_body(), silence, on_delta).await
         } else {
             Err(Box::pin(self.read_error(response)).await)
         }
     }
 
+    /// `None` if the request is left to [`Self::post`].
+    async fn post_directly(
+        &mut self,
+        prompt: Prompt<'_>,
+        silence: Pin<&mut Sleep>,
+    ) -> Result<Option<Response<Body>>, Fault> {
+        if !self.endpoint.is_direct() {
+            return Ok(None);
+        }
+        let sending = {
+            let (url, body) = self.encode(prompt);
+            let headers = self.endpoint.headers(&url, &body, self.key)?;
+            let uri = url.as_str().parse().map_err(rejected)?;
+            DirectClient::shared().map_err(rejected)?.post(uri, headers, Bytes::from_owner(body))
+        };
+        let response = self.before(silence, sending).await?;
+        let response =
+            response.map_err(|error| self.transport_fault(&error, error.is_connect()))?;
+        let is_redirect = |it: &Response<Body>| {
+            it.status().is_redirection() && it.headers().contains_key(LOCATION)
+        };
+        if response.as_ref().is_some_and(is_redirect) {
+            self.endpoint.note_redirect();
+            return Ok(None);
+        }
+        Ok(response)
+    }
+
+    /// Through any proxy, and following redirects.
+    async fn post(
+        &mut self,
+        prompt: Prompt<'_>,
+        silence: Pin<&mut Sleep>,
+    ) -> Result<Response<Body>, Fault> {
+        let (client, encoded) = (client().map_err(rejected)?, self.encode(prompt));
+        let sending = self.endpoint.request(client, encoded, self.key)?.send();
+        let response = self.before(silence, sending).await?.map_err(reqwest::Error::without_url);
+        Ok(response.map_err(|error| self.transport_fault(&error, error.is_connect()))?.into())
+    }
+
+    fn encode(&mut self, prompt: Prompt<'_>) -> (Cow<'a, Url>, Buffer) {
+        let (url, body) = self.endpoint.encode(prompt, self.dialect);
+        self.record(|it| it.request(&url, &body));
+        (url, body)
+    }
+
     async fn read_reply(
         &mut self,
-        mut response: Response,
+        mut body: Body,
         mut silence: Pin<&mut Sleep>,
         on_delta: OnDelta<'_>,
     ) -> Result<Reply, Fault> {
         let mut decoder = Decoder::new(self.endpoint.protocol(self.dialect), on_delta);
         self.restart(silence.as_mut());
-        while let Some(chunk) = self.before(silence.as_mut(), response.chunk()).await? {
+        while let Some(chunk) = self.next_chunk(&mut body, silence.as_mut()).await? {
             self.record(|it| it.chunk(&chunk));
             self.restart(silence.as_mut());
             if let Err(broken) = decoder.feed(&chunk) {
@@ -74,7 +124,7 @@ impl HttpAttempt<'_> {
                 return Err(if decoder.has_output() { fault.billed() } else { fault });
             }
             if decoder.has_ended() {
-                let _ = timeout(LINGER, response.chunk()).await;
+                let _ = timeout(LINGER, body.frame()).await;
                 break;
             }
         }
@@ -84,10 +134,11 @@ impl HttpAttempt<'_> {
         reply.map_err(|fault| if has_output { fault.billed() } else { fault })
     }
 
-    async fn read_error(&mut self, mut response: Response) -> Fault {
+    async fn read_error(&mut self, mut response: Response<Body>) -> Fault {
         let mut body = Vec::new();
         while body.len() < MAX_ERROR_BYTES
-            && let Ok(Some(chunk)) = self.in_time(response.chunk()).await
+            && let Ok(Some(chunk)) =
+                self.next_chunk(response.body_mut(), pin!(sleep(self.idle_timeout))).await
         {
             body.extend_from_slice(&chunk);
         }
@@ -121,18 +172,25 @@ impl HttpAttempt<'_> {
         }
     }
 
-    async fn in_time<T>(&self, step: impl Future<Output = reqwest::Result<T>>) -> Result<T, Fault> {
-        self.before(pin!(sleep(self.idle_timeout)), step).await
+    /// Trailers, which come last, count as the end.
+    async fn next_chunk(
+        &self,
+        body: &mut Body,
+        silence: Pin<&mut Sleep>,
+    ) -> Result<Option<Bytes>, Fault> {
+        let frame = self.before(silence, body.frame()).await?.transpose();
+        let frame = frame.map_err(|error| self.transport_fault(&error, false))?;
+        Ok(frame.and_then(|frame| frame.into_data().ok()))
     }
 
     async fn before<T>(
         &self,
         silence: Pin<&mut Sleep>,
-        step: impl Future<Output = reqwest::Result<T>>,
+        step: impl Future<Output = T>,
     ) -> Result<T, Fault> {
         tokio::select! {
             biased;
-            result = step => result.map_err(|error| self.transport_fault(error.without_url())),
+            result = step => Ok(result),
             () = silence => {
                 let limit = self.idle_timeout;
                 let message = format!("timed out: nothing came for {limit:?} (`idle_timeout`)");
@@ -141,10 +199,10 @@ impl HttpAttempt<'_> {
         }
     }
 
-    fn transport_fault(&self, error: reqwest::Error) -> Fault {
-        let cause = root_cause(&error);
+    fn transport_fault(&self, error: &dyn std::error::Error, is_connect: bool) -> Fault {
+        let cause = root_cause(error);
         let address = format!("{}{}", self.endpoint.address, self.endpoint.route());
-        if error.is_connect() {
+        if is_connect {
             let advice = "check that the server is running and that its URL is right";
             Fault::new(
                 FaultClass::Transient,
@@ -180,6 +238,10 @@ impl HttpAttempt<'_> {
         let fault = classified(error, message, self.classifier, should_retry);
         if wire::may_be_billed(error) { fault.billed() } else { fault }
     }
+}
+
+fn rejected(why: impl std::fmt::Display) -> Fault {
+    Fault::new(FaultClass::Rejected, why)
 }
 
 pub(super) fn classified(

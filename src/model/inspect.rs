@@ -2,10 +2,10 @@
 
 use std::{panic::AssertUnwindSafe, sync::Arc};
 
-use reqwest::Response;
+use http::Response;
+use reqwest::Body;
 use url::Url;
 
-use super::buffer::Buffer;
 use crate::wire::{Fault, FaultClass};
 
 const MAX_RESPONSE_BYTES: usize = 64 << 20;
@@ -62,12 +62,12 @@ pub struct Recording {
 }
 
 impl Recording {
-    pub fn request(&mut self, (url, body): &(Url, Buffer)) {
+    pub fn request(&mut self, url: &Url, body: &[u8]) {
         self.url = url.origin().ascii_serialization() + url.path();
         self.request = String::from_utf8_lossy(body).into();
     }
 
-    pub fn response(&mut self, response: &Response) {
+    pub fn response(&mut self, response: &Response<Body>) {
         let headers = response.headers().iter().map(|(name, value)| {
             (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into())
         });

@@ -7,6 +7,7 @@ mod buffer;
 mod builder;
 mod client;
 mod deferred;
+mod direct;
 mod endpoint;
 mod handle;
 mod hooks;

@@ -211,8 +211,8 @@ impl Calls {
         if self.journal.state(|it| it.is_allowed(&call.scope, call.number)) {
             return Ok(());
         }
-        let place = self.hook_context(&call.scope, &call.variables);
-        let verdict = hooks.before_call(call.tool.name(), &call.arguments, &place).await;
+        let context = self.hook_context(&call.scope, &call.variables);
+        let verdict = hooks.before_call(call.tool.name(), &call.arguments, &context).await;
         verdict.map_err(|why| Failure::refused(format!("this call was refused: {why}")))?;
         self.journal.append(&call.scope, vec![Record::CallAllowed { call: call.number }]);
         Ok(())

@@ -23,8 +23,8 @@ const LINGER: Duration = Duration::from_millis(10);
 /// While commits have `GROUP_COMMIT_WAITERS` or more, each is delayed to gather a larger group: the
 /// more there are, the longer they take to come back. That is nothing beside a model's reply, and a
 /// run that works alone soon stops waiting.
-const DELAY_FOR_A_WAITER: Duration = Duration::from_micros(125);
-const LEAST_DELAY: Duration = Duration::from_millis(2);
+const DELAY_FOR_A_WAITER: Duration = Duration::from_micros(40);
+const LEAST_DELAY: Duration = Duration::from_millis(1);
 const MOST_DELAY: Duration = Duration::from_millis(5);
 const GROUP_COMMIT_WAITERS: usize = 4;
 

@@ -12,6 +12,7 @@ mod prices;
 mod proxies;
 mod refusals;
 mod thinking;
+mod transport;
 
 use std::sync::Arc;
 
