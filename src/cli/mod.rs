@@ -43,6 +43,7 @@ use self::exit::Exit;
 use crate::{
     store::Sqlite,
     system::usual_home,
+    tool,
     types::{Error, Result},
 };
 
@@ -141,6 +142,9 @@ enum Command {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
+    if let Some(code) = tool::serve_as_reader() {
+        return code;
+    }
     let cli = Cli::parse();
     let _logging = match cli.logs.install(usual_log_level(&cli.command)) {
         Ok(logging) => logging,

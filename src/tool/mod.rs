@@ -41,6 +41,7 @@ pub use blueprint::{AgentOverrides, Blueprint, RustBindings};
 pub use builtin::{files::forget_writes, memory, skills::skill_files};
 pub use configured::ConfiguredTool;
 pub use context::{CallContext, Host, SubagentTask, Workspace};
+pub use document::serve_as_reader;
 pub use failure::{Cause, Failure};
 pub use folder_lock::FolderLock;
 pub use function_host::{ChildReport, ChildTask, ChildWork, FunctionHost, StartedChild};

@@ -6,12 +6,16 @@ mod docx;
 mod html;
 #[cfg(feature = "pdf")]
 mod pdf;
+#[cfg(feature = "pdf")]
+mod pdf_draws;
+mod reader_process;
 #[cfg(any(feature = "docx", feature = "html", feature = "pdf"))]
 mod reader_thread;
 
 use std::fmt;
 
 use memchr::memmem;
+pub use reader_process::serve_as_reader;
 use url::Url;
 
 #[derive(Clone, Copy)]
@@ -31,8 +35,13 @@ impl Document {
         (content.starts_with(b"PK\x03\x04") && has_body()).then_some(Self::Word)
     }
 
-    #[allow(unused_variables, reason = "a build may have no reader")]
+    /// Blocks.
     pub fn text(self, content: &[u8]) -> Result<String, String> {
+        reader_process::text(self, content).unwrap_or_else(|| self.text_in_this_process(content))
+    }
+
+    #[allow(unused_variables, reason = "a build may have no reader")]
+    fn text_in_this_process(self, content: &[u8]) -> Result<String, String> {
         match self {
             #[cfg(feature = "pdf")]
             Self::Pdf => pdf::text(content),

@@ -1,11 +1,11 @@
 //! The text of a PDF, with what was filled into its form. A page that has no text is named.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexSet;
 use pdf_oxide::{PdfDocument, object::Object, optional_content::decode_pdf_text_string};
 
-use super::reader_thread;
+use super::{pdf_draws::draws_too_much, reader_thread};
 
 const DAMAGED: &str = "the PDF is damaged";
 /// Of fields inside fields. A damaged file may have a circle of them.
@@ -39,6 +39,9 @@ fn read(content: &[u8]) -> Result<String, String> {
     if !document.is_authenticated() {
         return Err("the PDF needs a password".into());
     }
+    if has_circle_of_pages(&document) {
+        return Err(format!("{DAMAGED}: its list of pages contains itself"));
+    }
     // Each page takes some bytes, whatever count the file claims.
     let count = document.page_count().map_err(damaged)?.min(content.len() / 8);
     let pages: Vec<_> = (0..count).map(|index| page(&document, index)).collect();
@@ -58,7 +61,26 @@ fn read(content: &[u8]) -> Result<String, String> {
     Ok(parts.join("\n\n"))
 }
 
+/// The reader would follow one until its stack overflowed.
+fn has_circle_of_pages(document: &PdfDocument) -> bool {
+    let root = document.catalog().ok().and_then(|it| it.as_dict()?.get("Pages")?.as_reference());
+    let (mut waiting, mut seen) = (Vec::from_iter(root), HashSet::new());
+    while let Some(id) = waiting.pop() {
+        let node = document.load_object(id).unwrap_or(Object::Null);
+        if let Some(kids) = node.as_dict().and_then(|it| it.get("Kids")?.as_array()) {
+            if !seen.insert(id) {
+                return true;
+            }
+            waiting.extend(kids.iter().filter_map(Object::as_reference));
+        }
+    }
+    false
+}
+
 fn page(document: &PdfDocument, index: usize) -> Option<Page> {
+    if draws_too_much(document, index) {
+        return None;
+    }
     let fields = fields(document, index);
     let mut text = document.extract_text(index).ok()?.trim().to_owned();
     // The reader ticks every button of a group of which one is chosen.

@@ -118,12 +118,36 @@ fn a_forms_values_arrive_whole_and_named() {
 }
 
 #[test]
+fn a_page_whose_drawings_multiply_without_end_is_named_and_the_others_are_read() {
+    let drawing = |number: usize| {
+        let body = "/Next Do ".repeat(10);
+        format!(
+            "{number} 0 obj\n<</Subtype/Form/BBox[0 0 9 9]/Length {}\
+             /Resources<</XObject<</Next {} 0 R>>>>>>\nstream\n{body}\nendstream\nendobj\n",
+            body.len(),
+            number + 1
+        )
+    };
+    // The index is then wrong, and so the reader looks for the objects.
+    let file = Pdf { pages: &[WORDS, "/Form Do"], ..Pdf::default() }.file();
+    let drawings = format!("%PDF-1.4\n{}", String::from_iter((30..45).map(drawing)));
+    let text = text_of(file.replace("/Form 4 0", "/Form 30 0").replace("%PDF-1.4\n", &drawings));
+    assert!(text.contains("Rent is due on Friday.\n\n[Page 2 could not be read.]"), "{text}");
+}
+
+#[test]
 fn a_damaged_or_wholly_scanned_pdf_is_an_error_and_not_a_crash() {
     for (file, says) in [
         (pdf(WORDS, "")[..40].to_owned(), "damaged"),
         (
             pdf(WORDS, "").replace("/Kids[9 0 R", "/Kids[2 0 R").replace("/Page/", "/Gone/"),
             "the PDF",
+        ),
+        (pdf(WORDS, "").replace("/Kids[9 0 R", "/Kids[2 0 R"), "contains itself"),
+        // The reader overflows its stack.
+        (
+            pdf(WORDS, "").replace("/Count", &format!("/Deep{}", "[".repeat(1 << 20))),
+            "its reader ended",
         ),
         (pdf("/Form Do", "/Form Do"), "holds no text"),
         (pdf(SCAN, ""), "holds no text"),
