@@ -1,4 +1,4 @@
-//! Posting a request with hyper alone, where no proxy or redirect is on the way.
+//! Posting a request with hyper alone, where no proxy is on the way.
 //!
 //! In case it must send a request again, reqwest copies its headers, parses its URL anew, and keeps
 //! its body until the response comes. That body is a whole history, and a model takes seconds.

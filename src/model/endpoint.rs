@@ -1,13 +1,6 @@
 //! A model's server: where a request goes and what it carries.
 
-use std::{
-    borrow::Cow,
-    sync::{
-        OnceLock,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::SystemTime,
-};
+use std::{borrow::Cow, sync::OnceLock, time::SystemTime};
 
 use bytes::Bytes;
 use reqwest::{
@@ -38,6 +31,8 @@ pub struct Endpoint {
     pub address: String,
     pub dialect: Dialect,
     pub is_ollama: bool,
+    /// It has no proxy, and no password in its URL.
+    pub is_direct: bool,
     /// Keys in the URL and in the user's headers.
     pub secrets: Vec<Secret>,
     /// For its own mode, and for Responses.
@@ -45,8 +40,6 @@ pub struct Endpoint {
     url: Url,
     /// Where the first request went, to spare parsing the path again.
     first_url: OnceLock<(Dialect, Url)>,
-    /// It has no proxy and no password in its URL, and has not redirected a request.
-    is_direct: AtomicBool,
     region: Option<String>,
     is_azure: bool,
     headers: HeaderMap,
@@ -82,7 +75,7 @@ impl Endpoint {
             is_ollama: provider == Some("ollama") || url.port() == Some(ollama::PORT),
             secrets: secrets_in(config, &url),
             is_azure: provider == Some("azure") || host.ends_with(".azure.com"),
-            is_direct: (proxy_for(&url).is_none() && !url.authority().contains('@')).into(),
+            is_direct: proxy_for(&url).is_none() && !url.authority().contains('@'),
             reasoning_effort: config.reasoning_effort.clone(),
             extra_body: config.extra_body.clone(),
             name,
@@ -114,15 +107,7 @@ impl Endpoint {
         proxy_for(&self.url).map(|proxy| format!(" through the proxy {proxy}")).unwrap_or_default()
     }
 
-    pub fn is_direct(&self) -> bool {
-        self.is_direct.load(Ordering::Relaxed)
-    }
-
-    pub fn note_redirect(&self) {
-        self.is_direct.store(false, Ordering::Relaxed);
-    }
-
-    fn url_in(&self, dialect: Dialect) -> Url {
+    pub fn url_in(&self, dialect: Dialect) -> Url {
         let mut url = self.url.clone();
         let base = self.url.path().trim_end_matches('/');
         url.set_path(&self.protocol(dialect).path(base, &self.name, dialect));

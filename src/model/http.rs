@@ -8,7 +8,10 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{Response, StatusCode, header::LOCATION};
+use http::{
+    Method, Response, StatusCode,
+    header::{CONTENT_TYPE, LOCATION},
+};
 use http_body_util::BodyExt;
 use reqwest::{Body, Client, redirect::Policy};
 use tokio::time::{Sleep, sleep, timeout};
@@ -44,13 +47,22 @@ pub struct HttpAttempt<'a> {
     pub recording: Option<Box<Recording>>,
 }
 
+struct Redirect {
+    to: Url,
+    /// Otherwise the server may have taken the request, and only its reply is to be fetched.
+    keeps_body: bool,
+}
+
 impl<'a> HttpAttempt<'a> {
     pub async fn run(&mut self, prompt: Prompt<'_>, on_delta: OnDelta<'_>) -> Result<Reply, Fault> {
         // Moving one timer is far cheaper than setting a new one for each piece of a stream.
         let mut silence = pin!(sleep(self.idle_timeout));
         let response = match self.post_directly(prompt, silence.as_mut()).await? {
-            Some(response) => response,
-            None => Box::pin(self.post(prompt, silence.as_mut())).await?,
+            Some(response) => match self.redirect_in(&response) {
+                None => response,
+                redirect => Box::pin(self.post(prompt, redirect, silence.as_mut())).await?,
+            },
+            None => Box::pin(self.post(prompt, None, silence.as_mut())).await?,
         };
         self.record(|it| it.response(&response));
         let header = |name| response.headers().get(name)?.to_str().ok();
@@ -68,7 +80,7 @@ impl<'a> HttpAttempt<'a> {
         prompt: Prompt<'_>,
         silence: Pin<&mut Sleep>,
     ) -> Result<Option<Response<Body>>, Fault> {
-        if !self.endpoint.is_direct() {
+        if !self.endpoint.is_direct {
             return Ok(None);
         }
         let sending = {
@@ -78,27 +90,37 @@ impl<'a> HttpAttempt<'a> {
             DirectClient::shared().map_err(rejected)?.post(uri, headers, Bytes::from_owner(body))
         };
         let response = self.before(silence, sending).await?;
-        let response =
-            response.map_err(|error| self.transport_fault(&error, error.is_connect()))?;
-        let is_redirect = |it: &Response<Body>| {
-            it.status().is_redirection() && it.headers().contains_key(LOCATION)
-        };
-        if response.as_ref().is_some_and(is_redirect) {
-            self.endpoint.note_redirect();
-            return Ok(None);
-        }
-        Ok(response)
+        response.map_err(|error| self.transport_fault(&error, error.is_connect()))
     }
 
-    /// Through any proxy, and following redirects.
+    /// Only one within the server, since another would be handed the key.
+    fn redirect_in(&self, response: &Response<Body>) -> Option<Box<Redirect>> {
+        let status =
+            Some(response.status().as_u16()).filter(|it| matches!(it, 301..=303 | 307 | 308))?;
+        let from = self.endpoint.url_in(self.dialect);
+        let to = from.join(response.headers().get(LOCATION)?.to_str().ok()?).ok()?;
+        (to.origin() == from.origin()).then(|| Box::new(Redirect { to, keeps_body: status >= 307 }))
+    }
+
+    /// Through any proxy, and following any further redirects.
     async fn post(
         &mut self,
         prompt: Prompt<'_>,
+        redirect: Option<Box<Redirect>>,
         silence: Pin<&mut Sleep>,
     ) -> Result<Response<Body>, Fault> {
         let (client, encoded) = (client().map_err(rejected)?, self.encode(prompt));
-        let sending = self.endpoint.request(client, encoded, self.key)?.send();
-        let response = self.before(silence, sending).await?.map_err(reqwest::Error::without_url);
+        let request = self.endpoint.request(client, encoded, self.key)?.build();
+        let mut request = request.map_err(|error| rejected(root_cause(&error.without_url())))?;
+        if let Some(redirect) = redirect {
+            *request.url_mut() = redirect.to;
+            if !redirect.keeps_body {
+                (*request.method_mut(), *request.body_mut()) = (Method::GET, None);
+                request.headers_mut().remove(CONTENT_TYPE);
+            }
+        }
+        let response = self.before(silence, client.execute(request)).await?;
+        let response = response.map_err(reqwest::Error::without_url);
         Ok(response.map_err(|error| self.transport_fault(&error, error.is_connect()))?.into())
     }
 

@@ -18,7 +18,7 @@ fn reply() -> String {
 }
 
 /// A server that redirects `/old` to `moved_to`, and its requests: the head and then the body.
-fn server(moved_to: &str) -> (String, Arc<Mutex<Vec<String>>>) {
+fn server(redirect: u16, moved_to: &str) -> (String, Arc<Mutex<Vec<String>>>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let (address, requests) = (listener.local_addr().unwrap(), Arc::new(Mutex::new(Vec::new())));
     let (seen, moved_to) = (Arc::clone(&requests), moved_to.to_owned());
@@ -28,10 +28,10 @@ fn server(moved_to: &str) -> (String, Arc<Mutex<Vec<String>>>) {
             let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
             let length = head.iter().find_map(|line| line.strip_prefix("content-length: "));
             let mut request = head.join("\n") + "\n";
-            let length = length.unwrap().parse().unwrap();
+            let length = length.map_or(0, |it| it.parse().unwrap());
             (&mut client).take(length).read_to_string(&mut request).unwrap();
             let (status, body) = match request.starts_with("POST /old/") {
-                true => (format!("307 Moved\r\nlocation: {moved_to}"), String::new()),
+                true => (format!("{redirect} Moved\r\nlocation: {moved_to}"), String::new()),
                 false => ("200 OK".into(), reply()),
             };
             seen.lock().push(request);
@@ -44,11 +44,9 @@ fn server(moved_to: &str) -> (String, Arc<Mutex<Vec<String>>>) {
 
 #[tokio::test]
 async fn a_redirect_within_the_server_is_followed_with_the_body_and_the_key() {
-    let ((address, requests), library) = (server("/new"), Library::open().await);
+    let ((address, requests), library) = (server(307, "/new"), Library::open().await);
     let model = Model::at(format!("http://{address}/old"), "m").api_key("sk-ferry");
 
-    assert_eq!(library.answer(&model).await, "Here.");
-    requests.lock().clear();
     assert_eq!(library.answer(&model).await, "Here.");
 
     let [_, moved] = &requests.lock().clone()[..] else { panic!("{:?}", requests.lock()) };
@@ -57,9 +55,19 @@ async fn a_redirect_within_the_server_is_followed_with_the_body_and_the_key() {
 }
 
 #[tokio::test]
+async fn a_reply_that_is_to_be_fetched_elsewhere_is_not_asked_for_twice() {
+    let ((address, requests), library) = (server(303, "/reply"), Library::open().await);
+
+    assert_eq!(library.answer(&Model::at(format!("http://{address}/old"), "m")).await, "Here.");
+
+    let [_, fetch] = &requests.lock().clone()[..] else { panic!("{:?}", requests.lock()) };
+    assert!(fetch.starts_with("GET /reply ") && !fetch.contains("Read the book."), "{fetch}");
+}
+
+#[tokio::test]
 async fn a_redirect_to_another_server_is_not_followed() {
-    let (other, requests) = server("");
-    let (address, _) = server(&format!("http://{other}/new"));
+    let (other, requests) = server(307, "");
+    let (address, _) = server(307, &format!("http://{other}/new"));
 
     let error = Library::open().await.error(&Model::at(format!("http://{address}/old"), "m")).await;
 
@@ -69,7 +77,7 @@ async fn a_redirect_to_another_server_is_not_followed() {
 
 #[tokio::test]
 async fn a_password_in_the_url_adds_its_header_and_changes_nothing_else() {
-    let ((address, requests), library) = (server(""), Library::open().await);
+    let ((address, requests), library) = (server(307, ""), Library::open().await);
 
     for user in ["", "me:p%40ss@"] {
         library.answer(&Model::at(format!("http://{user}{address}/v1"), "m")).await;
