@@ -5,6 +5,7 @@
 
 use std::{
     error::Error as _,
+    io,
     sync::LazyLock,
     task::{Context, Poll},
     time::Duration,
@@ -95,7 +96,8 @@ impl Service<Uri> for Connector {
     }
 
     fn call(&mut self, uri: Uri) -> Self::Future {
-        tokio::time::timeout(CONNECT_TIMEOUT, self.0.call(uri)).map(|timed| timed?).boxed()
+        let connecting = tokio::time::timeout(CONNECT_TIMEOUT, self.0.call(uri));
+        connecting.map(|timed| timed.map_err(io::Error::from)?).boxed()
     }
 }
 

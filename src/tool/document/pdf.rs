@@ -8,6 +8,7 @@ use pdf_oxide::{PdfDocument, object::Object, optional_content::decode_pdf_text_s
 use super::{pdf_draws::draws_too_much, reader_thread};
 
 const DAMAGED: &str = "the PDF is damaged";
+const DRAWS_TOO_MUCH: &str = "draws too much to be read";
 /// Of fields inside fields. A damaged file may have a circle of them.
 const MAX_DEPTH: usize = 32;
 /// With no more characters than this on it, a picture that fills a page is a scan with a stamp.
@@ -39,8 +40,8 @@ fn read(content: &[u8]) -> Result<String, String> {
     if !document.is_authenticated() {
         return Err("the PDF needs a password".into());
     }
-    if has_circle_of_pages(&document) {
-        return Err(format!("{DAMAGED}: its list of pages contains itself"));
+    if repeats_its_pages(&document) {
+        return Err(format!("{DAMAGED}: its list of pages repeats itself"));
     }
     // Each page takes some bytes, whatever count the file claims.
     let count = document.page_count().map_err(damaged)?.min(content.len() / 8);
@@ -48,7 +49,7 @@ fn read(content: &[u8]) -> Result<String, String> {
     if pages.iter().all(Option::is_none) {
         return Err(DAMAGED.into());
     }
-    if pages.iter().flatten().all(|page| page.text.is_empty()) {
+    if pages.iter().flatten().all(|page| page.text.is_empty() && page.gap != Some(DRAWS_TOO_MUCH)) {
         return Err("the PDF holds no text; if it is a scan, attach its pages as images".into());
     }
     let mut parts = Vec::new();
@@ -61,8 +62,8 @@ fn read(content: &[u8]) -> Result<String, String> {
     Ok(parts.join("\n\n"))
 }
 
-/// The reader would follow one until its stack overflowed.
-fn has_circle_of_pages(document: &PdfDocument) -> bool {
+/// The reader would follow a circle in the tree of pages until its stack overflowed.
+fn repeats_its_pages(document: &PdfDocument) -> bool {
     let root = document.catalog().ok().and_then(|it| it.as_dict()?.get("Pages")?.as_reference());
     let (mut waiting, mut seen) = (Vec::from_iter(root), HashSet::new());
     while let Some(id) = waiting.pop() {
@@ -79,7 +80,7 @@ fn has_circle_of_pages(document: &PdfDocument) -> bool {
 
 fn page(document: &PdfDocument, index: usize) -> Option<Page> {
     if draws_too_much(document, index) {
-        return None;
+        return Some(Page { text: String::new(), gap: Some(DRAWS_TOO_MUCH) });
     }
     let fields = fields(document, index);
     let mut text = document.extract_text(index).ok()?.trim().to_owned();

@@ -1,7 +1,8 @@
 //! Counting what a PDF's page draws through form XObjects.
 //!
 //! The reader follows every path through forms that draw each other, so a few kilobytes could keep
-//! it busy for years, on a thread that nothing can stop.
+//! it busy for years, on a thread that nothing can stop. The forms of an encrypted
+//! file cannot be read from here, and count as empty.
 
 use std::{collections::HashMap, rc::Rc};
 

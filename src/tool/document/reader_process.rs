@@ -7,7 +7,10 @@ use std::{
     io::{self, Read, Write},
     path::PathBuf,
     process::{Command, ExitCode, Stdio},
-    sync::atomic::{AtomicBool, Ordering},
+    sync::{
+        atomic::{AtomicBool, Ordering},
+        mpsc::{self, RecvTimeoutError},
+    },
     thread,
     time::Duration,
 };
@@ -31,11 +34,6 @@ pub fn serve_as_reader() -> Option<ExitCode> {
         IS_AVAILABLE.store(true, Ordering::Relaxed);
         return None;
     }
-    // It keeps its own time, since the process that waits for it may be killed.
-    thread::spawn(|| {
-        thread::sleep(TIME_LIMIT);
-        std::process::exit(TIMED_OUT.into());
-    });
     Some(answer().unwrap_or(ExitCode::FAILURE))
 }
 
@@ -43,7 +41,7 @@ fn answer() -> io::Result<ExitCode> {
     let mut content = Vec::new();
     io::stdin().read_to_end(&mut content)?;
     let document = Document::of(&content).ok_or(io::ErrorKind::InvalidData)?;
-    let (output, code) = match document.text_in_this_process(&content) {
+    let (output, code) = match in_time(|| document.text_in_this_process(&content)) {
         Ok(text) => (text, 0),
         Err(why) => (why, REFUSED),
     };
@@ -52,25 +50,38 @@ fn answer() -> io::Result<ExitCode> {
     stdout.flush().map(|()| code.into())
 }
 
-/// `None` if no reader can be started.
+/// The reader keeps its own time, since its parent may be killed. The pipes are not timed, since
+/// its parent may be stopped.
+fn in_time<T>(read: impl FnOnce() -> T) -> T {
+    let (_reading, ended) = mpsc::channel::<()>();
+    thread::spawn(move || {
+        if ended.recv_timeout(TIME_LIMIT) == Err(RecvTimeoutError::Timeout) {
+            std::process::exit(TIMED_OUT.into());
+        }
+    });
+    read()
+}
+
+/// `None` in a program that is not the command.
 pub fn text(document: Document, content: &[u8]) -> Option<Result<String, String>> {
-    let program = IS_AVAILABLE.load(Ordering::Relaxed).then(program)??;
-    let mut command = Command::new(program);
+    let text = IS_AVAILABLE.load(Ordering::Relaxed).then(|| ask_reader(document, content))?;
+    Some(text.unwrap_or_else(|why| Err(format!("its reader cannot be run: {why}"))))
+}
+
+fn ask_reader(document: Document, content: &[u8]) -> io::Result<Result<String, String>> {
+    let mut command = Command::new(program()?);
     command.arg(ARGUMENT).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
     // Ctrl-C lets calls finish, and so must not reach it.
     #[cfg(unix)]
     std::os::unix::process::CommandExt::process_group(&mut command, 0);
     #[cfg(windows)]
     std::os::windows::process::CommandExt::creation_flags(&mut command, CREATE_NEW_PROCESS_GROUP);
-    let mut reader = command.spawn().ok()?;
+    let mut reader = command.spawn()?;
     // If it dies meanwhile, its status says so.
     let _ = reader.stdin.take().map(|mut input| input.write_all(content));
-    let ended = match reader.wait_with_output() {
-        Ok(ended) => ended,
-        Err(why) => return Some(Err(why.to_string())),
-    };
+    let ended = reader.wait_with_output()?;
     let output = String::from_utf8_lossy(&ended.stdout).into_owned();
-    Some(match ended.status.code().and_then(|code| u8::try_from(code).ok()) {
+    Ok(match ended.status.code().and_then(|code| u8::try_from(code).ok()) {
         Some(0) => Ok(output),
         Some(REFUSED) => Err(output),
         Some(TIMED_OUT) => {
@@ -84,10 +95,6 @@ pub fn text(document: Document, content: &[u8]) -> Option<Result<String, String>
 }
 
 /// On Linux, by a path that still works once an upgrade has replaced the file.
-fn program() -> Option<PathBuf> {
-    if cfg!(target_os = "linux") {
-        Some("/proc/self/exe".into())
-    } else {
-        std::env::current_exe().ok()
-    }
+fn program() -> io::Result<PathBuf> {
+    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
 }

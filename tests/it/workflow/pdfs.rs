@@ -132,7 +132,10 @@ fn a_page_whose_drawings_multiply_without_end_is_named_and_the_others_are_read()
     let file = Pdf { pages: &[WORDS, "/Form Do"], ..Pdf::default() }.file();
     let drawings = format!("%PDF-1.4\n{}", String::from_iter((30..45).map(drawing)));
     let text = text_of(file.replace("/Form 4 0", "/Form 30 0").replace("%PDF-1.4\n", &drawings));
-    assert!(text.contains("Rent is due on Friday.\n\n[Page 2 could not be read.]"), "{text}");
+    assert!(
+        text.contains("Rent is due on Friday.\n\n[Page 2 draws too much to be read.]"),
+        "{text}"
+    );
 }
 
 #[test]
@@ -143,7 +146,7 @@ fn a_damaged_or_wholly_scanned_pdf_is_an_error_and_not_a_crash() {
             pdf(WORDS, "").replace("/Kids[9 0 R", "/Kids[2 0 R").replace("/Page/", "/Gone/"),
             "the PDF",
         ),
-        (pdf(WORDS, "").replace("/Kids[9 0 R", "/Kids[2 0 R"), "contains itself"),
+        (pdf(WORDS, "").replace("/Kids[9 0 R", "/Kids[2 0 R"), "repeats itself"),
         // The reader overflows its stack.
         (
             pdf(WORDS, "").replace("/Count", &format!("/Deep{}", "[".repeat(1 << 20))),
