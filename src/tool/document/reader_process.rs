@@ -6,7 +6,7 @@
 use std::{
     io::{self, Read, Write},
     path::PathBuf,
-    process::{Command, ExitCode, Stdio},
+    process::{ExitCode, Stdio},
     sync::{
         atomic::{AtomicBool, Ordering},
         mpsc::{self, RecvTimeoutError},
@@ -15,15 +15,16 @@ use std::{
     time::Duration,
 };
 
+use tokio::process::Command;
+
 use super::Document;
+use crate::tool::process::platform::lead_a_group;
 
 const ARGUMENT: &str = "--read-document";
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 /// Exit codes. With the first, the output is the reason.
 const REFUSED: u8 = 3;
 const TIMED_OUT: u8 = 4;
-#[cfg(windows)]
-const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;
 
 static IS_AVAILABLE: AtomicBool = AtomicBool::new(false);
 
@@ -72,11 +73,8 @@ fn ask_reader(document: Document, content: &[u8]) -> io::Result<Result<String, S
     let mut command = Command::new(program()?);
     command.arg(ARGUMENT).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
     // Ctrl-C lets calls finish, and so must not reach it.
-    #[cfg(unix)]
-    std::os::unix::process::CommandExt::process_group(&mut command, 0);
-    #[cfg(windows)]
-    std::os::windows::process::CommandExt::creation_flags(&mut command, CREATE_NEW_PROCESS_GROUP);
-    let mut reader = command.spawn()?;
+    lead_a_group(&mut command);
+    let mut reader = command.into_std().spawn()?;
     // If it dies meanwhile, its status says so.
     let _ = reader.stdin.take().map(|mut input| input.write_all(content));
     let ended = reader.wait_with_output()?;
